@@ -1,0 +1,59 @@
+"""Which priors matter, and how far can the results move?
+
+Names are imported on first use, so that ``import priorscope`` and ``priorscope --help`` are instant.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from priorscope import datasets as datasets
+    from priorscope import models as models
+    from priorscope.analyses.evidence import Evidence as Evidence
+    from priorscope.analyses.evidence import evidence as evidence
+    from priorscope.analyses.fit import Fit as Fit
+    from priorscope.analyses.fit import fit as fit
+    from priorscope.analyses.load import load as load
+    from priorscope.analyses.manifold import manifold as manifold
+    from priorscope.analyses.posterior_function import posterior_function as posterior_function
+    from priorscope.analyses.sensitivity import Sensitivity as Sensitivity
+    from priorscope.analyses.sensitivity import sensitivity as sensitivity
+    from priorscope.analyses.surface import Manifold as Manifold
+    from priorscope.analyses.sweep import Sweep as Sweep
+    from priorscope.analyses.sweep import sweep as sweep
+    from priorscope.core.model import Model as Model
+    from priorscope.core.numpyro_import.convert import from_numpyro as from_numpyro
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Model": "core.model",
+    "from_numpyro": "core.numpyro_import.convert",
+    "fit": "analyses.fit",
+    "Fit": "analyses.fit",
+    "sweep": "analyses.sweep",
+    "Sweep": "analyses.sweep",
+    "sensitivity": "analyses.sensitivity",
+    "Sensitivity": "analyses.sensitivity",
+    "manifold": "analyses.manifold",
+    "Manifold": "analyses.surface",
+    "evidence": "analyses.evidence",
+    "Evidence": "analyses.evidence",
+    "posterior_function": "analyses.posterior_function",
+    "load": "analyses.load",
+}
+_PACKAGES = ("models", "datasets")
+
+__all__ = [*_HOMES, *_PACKAGES]  # noqa: PLE0604
+
+
+def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return import_module(f"{__name__}.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, "__version__"])

@@ -1,0 +1,1 @@
+"""The verbs and their results. They know no concrete model."""

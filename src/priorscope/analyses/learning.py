@@ -1,0 +1,184 @@
+"""Active learning of emulators on the unit cube: Algorithm 1 of Jacobi et al., in validated batches."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize
+from scipy.stats import qmc
+
+from priorscope.analyses.scales import judged
+from priorscope.core.statistics import in_units
+from priorscope.emulators.calibrated import Calibrated, neighbour_weights
+from priorscope.emulators.observations import Observations
+
+_PROBES, _CANDIDATES = 256, 256
+_LEADING_STATISTICS = 6  # the worst few choose the new points
+_MAX_CONFIRMATIONS = 32
+# The emulator's own estimate of its error is itself noisy, so it must clear the tolerance by a margin.
+_MARGIN = 0.7
+
+
+class Sample(NamedTuple):
+    """Fits on the emulated scales. The first axis runs over points, the second over statistics."""
+
+    x: np.ndarray
+    y: np.ndarray
+    noise: np.ndarray
+    unit: np.ndarray
+    ok: np.ndarray
+
+    def observations(self, statistic: int) -> Observations:
+        return Observations(self.x, self.y[:, statistic], self.noise[:, statistic])
+
+
+class Learner:
+    """Emulators of several statistics, and the record of their tests.
+
+    Parameters
+    ----------
+    observe
+        Fits the model at rows of the unit cube.
+    scales
+        The scale of each statistic.
+    baseline_unit
+        Each statistic's unit at the baseline prior.
+    """
+
+    def __init__(
+        self,
+        observe: Callable[[np.ndarray], Sample],
+        size: int,
+        scales: Sequence[str],
+        baseline_unit: np.ndarray,
+        seed: int,
+    ) -> None:
+        self._observe, self._size, self._scales, self._baseline_unit = observe, size, scales, baseline_unit
+        self._random = np.random.default_rng(seed)
+        # Drawn in a power of two, as Sobol's balance needs, and handed out in order.
+        self._filling = qmc.Sobol(size, rng=self._random).random_base2(13)
+        self._probes, self._filling = self._filling[-_PROBES:], self._filling[:-_PROBES]
+        self.sample: Sample
+        self.emulators: list[Calibrated] = []
+        self.error = np.full(len(scales), np.inf)
+        self.history: list[tuple[int, float]] = []  # fits so far, and the worst validated error
+
+    def learn(self, tolerance: float, budget: int, *, active: bool, gradients: bool) -> None:
+        """Add batches until a test on new points meets the tolerance, or the budget is spent."""
+        first = (4 + 2 * self._size if self._size > 1 else 6) * (1 if gradients else 2)
+        self._add(self._next_filling(max(min(first, 2 * budget // 3), 2)), 0)
+        while self.error.max() > tolerance and (left := budget - len(self.sample.x)) > 0:
+            if self.sample.ok.mean() < 0.5:
+                break  # more fits would fail too
+            count = min(max(6, 2 * (len(self.sample.x) // 5)), left)
+            filling = (count + 1) // 2 if active else count
+            self._add(
+                np.vstack([self._next_filling(filling), self._most_uncertain(count - filling)]), filling
+            )
+        if active and self.error.max() <= tolerance:
+            self._confirm_extremes(tolerance, min(_MAX_CONFIRMATIONS, budget - len(self.sample.x)))
+
+    def _next_filling(self, count: int) -> np.ndarray:
+        points, self._filling = self._filling[:count], self._filling[count:]
+        return points
+
+    def _add(self, x: np.ndarray, filling: int) -> None:
+        """Fit at ``x``, test the emulators there, then learn from it. The first ``filling`` rows are unselected."""
+        new, statistics = self._observe(x), range(len(self._scales))
+        if not self.emulators:
+            self.sample = new
+            self.emulators = [Calibrated.fit(new.observations(at), None, np.zeros(0)) for at in statistics]
+            return
+        self.sample = Sample(*(np.concatenate(pair) for pair in zip(self.sample, new, strict=True)))
+        units, probe_units = self._units(x), self._units(self._probes)
+        for at in statistics:
+            scale, seen, noise = self._scales[at], new.y[:, at, 0], new.noise[:, at, 0, 0]
+            mean, se = self.emulators[at].predict(x, calibrated=False)
+            miss = np.where(new.ok, judged(scale, mean) - judged(scale, seen), 0.0)
+            self.emulators[at] = Calibrated.fit(
+                self.sample.observations(at), self.emulators[at], in_units(miss, np.sqrt(se**2 + noise))
+            )
+            if filling:
+                squares = in_units(np.where(miss == 0, 0.0, miss**2 - noise), units[:, at] ** 2)
+                claimed = np.mean(in_units(self._judged_error(at, self._probes), probe_units[:, at]) ** 2)
+                # Selected points are the hardest, so they may miss by twice as much.
+                worst = np.max([squares[:filling].mean(), squares.mean() / 4, claimed / _MARGIN**2])
+                self.error[at] = np.sqrt(np.nan_to_num(worst, nan=np.inf, posinf=np.inf))
+        if filling:
+            self.history.append((len(self.sample.x), float(self.error.max())))
+
+    def _judged_error(self, at: int, x: np.ndarray) -> np.ndarray:
+        mean, se = self.emulators[at].predict(x)
+        return (judged(self._scales[at], mean + 2 * se) - judged(self._scales[at], mean - 2 * se)) / 4
+
+    def _units(self, x: np.ndarray) -> np.ndarray:
+        """The smaller of the local and the baseline unit, but no less than a fifth of the region's median."""
+        known = np.nan_to_num(self.sample.unit, nan=0.0, posinf=0.0)
+        local = np.fmin(neighbour_weights(x, self.sample.x) @ known, self._baseline_unit)
+        return np.maximum(local, np.median(known, axis=0) / 5)
+
+    def _most_uncertain(self, count: int) -> np.ndarray:
+        """Greedily, the candidates of highest predictive variance given those already chosen."""
+        if not count:
+            return np.empty((0, self._size))
+        # Stretching the cube puts candidates on its faces and corners, where emulators are weakest.
+        candidates = (1.4 * self._random.random((max(_CANDIDATES, 2 * count), self._size)) - 0.2).clip(0, 1)
+        units, covariances = self._units(candidates), []
+        for at in np.argsort(-self.error)[:_LEADING_STATISTICS]:
+            relevance = in_units(
+                self._judged_error(at, candidates), self.emulators[at].predict(candidates)[1] * units[:, at]
+            )
+            covariances.append(
+                np.nan_to_num(self.emulators[at].covariance(candidates) * relevance * relevance[:, None])
+            )
+        stack, chosen = np.array(covariances), []
+        allowed = self.sample.ok[neighbour_weights(candidates, self.sample.x).argmax(1)] + 0.01
+        for _ in range(count):
+            chosen.append(best := (allowed * (np.einsum("sii->i", stack).clip(0) + 1e-300)).argmax())
+            column = stack[:, best]
+            stack = stack - column[:, None] * (column / column[:, [best]].clip(1e-300))[..., None]
+            allowed[np.all(candidates == candidates[best], axis=1)] = 0
+        return candidates[chosen]
+
+    def _confirm_extremes(self, tolerance: float, count: int) -> None:
+        """Fit where each statistic peaks, if it is uncertain there: the range is what gets reported."""
+        doubts: dict[tuple[float, ...], float] = {}
+        for at, emulator in enumerate(self.emulators):
+            points = extremes(emulator, self._probes)
+            errors = in_units(self._judged_error(at, points), self._units(points)[:, at])
+            doubts.update(
+                (tuple(point), error)
+                for point, error in zip(points, errors, strict=True)
+                if error > tolerance / 2
+            )
+        fitted = set(map(tuple, self.sample.x))
+        if points_to_fit := sorted(doubts.keys() - fitted, key=lambda point: (-doubts[point], point))[:count]:
+            self._add(np.array(points_to_fit), 0)
+
+
+def extremes(emulator: Calibrated, probes: np.ndarray) -> np.ndarray:
+    """Where in the unit cube the emulator's mean is lowest and highest, shaped (2, p)."""
+    values = emulator.predict(probes, calibrated=False)[0]
+    if not np.ptp(values) > 0:
+        return probes[:2]
+
+    def climb(start: np.ndarray, sign: float) -> optimize.OptimizeResult:
+        def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
+            columns = emulator.mean_and_gradient(x[None])[0]
+            columns[0] -= values[0]
+            return sign * columns[0] / values.std(), sign * columns[1:] / values.std()
+
+        return optimize.minimize(
+            objective,
+            start,
+            jac=True,
+            method="L-BFGS-B",
+            bounds=[(0, 1)] * len(start),
+            options={"maxfun": 60},
+        )
+
+    def best(sign: float) -> np.ndarray:
+        starts = probes[np.argsort(sign * values)[[0, 4, 16]]]
+        return min((climb(start, sign) for start in starts), key=lambda result: result.fun).x
+
+    return np.array([best(1.0), best(-1.0)])

@@ -1,0 +1,116 @@
+"""A box of hyperparameter values, and its map to the unit cube."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from priorscope.core.hypers import as_columns, as_floats
+from priorscope.core.labels import choose
+from priorscope.core.model import Model
+
+MAX_DIMENSIONS = 64
+# Corners are all checked up to this many dimensions, and sampled beyond.
+_CORNER_DIMENSIONS = 8
+
+
+@dataclass(frozen=True)
+class Region:
+    """Axes with their limits in natural units. A positive hyperparameter's axis is logarithmic."""
+
+    labels: tuple[str, ...]
+    low: np.ndarray
+    high: np.ndarray
+    log: np.ndarray
+
+    def _warp(self, values: np.ndarray) -> np.ndarray:
+        return np.where(self.log, np.log(np.where(self.log, values, 1.0)), values)
+
+    def to_cube(self, values: np.ndarray) -> np.ndarray:
+        return (self._warp(values) - self._warp(self.low)) / (self._warp(self.high) - self._warp(self.low))
+
+    def from_cube(self, x: np.ndarray) -> np.ndarray:
+        warped = self._warp(self.low) * (1 - x) + self._warp(self.high) * x
+        values = np.where(self.log, np.exp(np.where(self.log, warped, 0.0)), warped)
+        return np.select([x <= 0, x >= 1], [self.low, self.high], values)
+
+    def stretch(self, values: np.ndarray) -> np.ndarray:
+        """The derivative of each natural coordinate in its cube coordinate."""
+        return (self._warp(self.high) - self._warp(self.low)) * np.where(self.log, values, 1.0)
+
+    def axis(self, label: str) -> int:
+        """The place of a label, whatever its spacing."""
+        return choose(label, self.labels, "axis")[0]
+
+    def points(self, given: Any, default: np.ndarray) -> np.ndarray:
+        """Rows of natural coordinates from labelled columns; an axis that is left out takes its ``default``."""
+        columns = as_columns(given, "points")
+        values = np.tile(default, (len(next(iter(columns.values()))), 1))
+        for label, column in columns.items():
+            if column.ndim != 1:
+                raise ValueError(f"points[{label!r}] must be one-dimensional; got shape {column.shape}.")
+            values[:, self.axis(label)] = column
+        slack = 1e-9 * np.where(self.log, [self.low, self.high], self.high - self.low)
+        for row, at in np.argwhere(~((values >= self.low - slack[0]) & (values <= self.high + slack[1])))[:1]:
+            raise ValueError(
+                f"{self.labels[at]} = {values[row, at]:g} is outside the region ({self.low[at]:g}, {self.high[at]:g}), "
+                "where the manifold has not been tested. Give a value inside, or build a wider manifold."
+            )
+        return values
+
+
+def read_region(model: Model, limits: Mapping[str, Any]) -> tuple[Region, tuple[tuple[int, ...], ...]]:
+    """Check a user's region against the model. Also returns the entries of θ that each axis sets."""
+    if not isinstance(limits, Mapping) or not limits:
+        raise ValueError(
+            f"A region maps labels to (low, high), such as {{'beta.scale': (0.1, 10)}}; got {limits!r}."
+        )
+    if len(limits) > MAX_DIMENSIONS:
+        raise ValueError(
+            f"The region has {len(limits)} axes, and the limit is {MAX_DIMENSIONS}. Keep the influential ones."
+        )
+    directions = tuple(tuple(model.space.indices(label).tolist()) for label in limits)
+    claimed: dict[int, str] = {}
+    for label, entries in zip(limits, directions, strict=True):
+        for at in entries:
+            if claimed.setdefault(at, label) != label:
+                raise ValueError(
+                    f"{claimed[at]!r} and {label!r} both vary {model.space.labels[at]}. Keep one."
+                )
+    low, high = np.array([_limits(label, pair) for label, pair in limits.items()]).T
+    log = np.array(
+        [np.all((model.space.low[[*at]] >= 0) & np.isinf(model.space.high[[*at]])) for at in directions]
+    )
+
+    # Valid sets are convex, so valid corners make a valid box.
+    size = len(directions)
+    if size <= _CORNER_DIMENSIONS:
+        corners = (np.arange(2**size)[:, None] >> np.arange(size)) % 2
+    else:
+        alone = np.eye(size, dtype=int)
+        corners = np.vstack(
+            [alone, 1 - alone, np.random.default_rng(0).integers(2, size=(2**_CORNER_DIMENSIONS, size))]
+        )
+    for theta in place(model.theta, directions, np.where(corners, high, low)):
+        if fault := model.definition.fault(theta):
+            raise ValueError(f"The region includes invalid priors: {fault}. Narrow it.")
+    return Region(tuple(limits), low, high, log), directions
+
+
+def place(theta: np.ndarray, directions: tuple[tuple[int, ...], ...], values: np.ndarray) -> np.ndarray:
+    """A copy of θ for each row of ``values``, with each axis's entries set."""
+    thetas = np.tile(theta, (len(values), 1))
+    for entries, column in zip(directions, values.T, strict=True):
+        thetas[:, entries] = column[:, None]
+    return thetas
+
+
+def _limits(label: str, pair: Any) -> np.ndarray:
+    limits = as_floats(pair, f"The limits of {label!r}")
+    if limits.shape != (2,) or not np.isfinite(limits).all():
+        raise ValueError(f"The region of {label!r} must be two finite numbers, (low, high); got {pair!r}.")
+    if limits[0] >= limits[1]:
+        problem = "reversed" if limits[0] > limits[1] else "empty"
+        raise ValueError(f"The region of {label!r} is {problem}: low must be less than high; got {pair!r}.")
+    return limits

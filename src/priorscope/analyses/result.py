@@ -1,0 +1,89 @@
+"""What all results share: labelled data, a printed summary, and one file format."""
+
+import os
+import uuid
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import xarray as xr
+
+from priorscope import __version__
+from priorscope.core.model import Model
+from priorscope.engine.tally import OK, Estimates
+
+FORMAT_VERSION = 1
+
+
+class Result(ABC):
+    """A result is its ``data``: all else is derived from it, so a loaded result equals the saved one."""
+
+    kind: ClassVar[str]
+
+    def __init__(self, data: xr.Dataset) -> None:
+        self.data = data
+
+    @abstractmethod
+    def __str__(self) -> str: ...
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _groups(self) -> dict[str, xr.Dataset]:
+        return {"/data": self.data}
+
+    @classmethod
+    def _from_tree(cls, tree: xr.DataTree) -> Self:
+        return cls(tree["data"].to_dataset())
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write a netCDF file that ``ps.load`` reads back. An existing file is replaced only by a whole one."""
+        path = Path(path)
+        if path.is_dir():
+            raise ValueError(f"{path} is a folder. Give a file name, such as {path / f'{self.kind}.nc'}.")
+        header = xr.Dataset(attrs={"priorscope_format": FORMAT_VERSION, "kind": self.kind})
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+        try:
+            xr.DataTree.from_dict({"/": header, **self._groups()}).to_netcdf(partial, engine="h5netcdf")
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+        return path
+
+
+def record(
+    model: Model, seed: int, variables: dict[str, Any], coords: dict[str, Any], **attrs: Any
+) -> xr.Dataset:
+    """A result's data, with the baseline prior and what else it takes to repeat the run."""
+    return xr.Dataset(
+        {**variables, "baseline": ("baseline_hyper", model.theta.copy())},
+        {**coords, "baseline_hyper": np.array(model.space.labels, str)},
+        {"model": model.definition.title, "seed": str(seed), "priorscope_version": __version__, **attrs},
+    )
+
+
+def diagnostics(estimates: Estimates, dim: str | None = None) -> dict[str, Any]:
+    """The status and diagnostics of each prior along ``dim``, or of the only one."""
+    columns = {
+        "ok": estimates.status == OK,
+        "status": estimates.status,
+        "method": estimates.method,
+        **{name: getattr(estimates, name).astype(float) for name in ("draws", "ess", "rhat", "divergences")},
+    }
+    return {name: (dim, column) if dim else ((), column[0]) for name, column in columns.items()}
+
+
+def describe_run(data: xr.Dataset) -> str:
+    """One line on how a single prior was computed, and whether to trust it."""
+    method, status = data["method"].item(), data["status"].item()
+    if method == "exact":
+        effort = "closed form"
+    else:
+        effort = f"{method}, {data['draws'].item():,.0f} draws, R-hat {data['rhat'].item():.3f}"
+        effort += f", {count:,.0f} divergences" if (count := data["divergences"].item()) else ""
+    if status == OK:
+        return f"Method: {effort}."
+    cause = "the chains did not converge" if status == "unresolved" else "some values are not finite"
+    return f"UNRESOLVED: {cause} ({effort}). Do not rely on these numbers."

@@ -1,0 +1,118 @@
+"""The scales on which statistics are emulated: probit for probabilities, log for spreads, else their own."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from priorscope.core.statistics import PROBABILITY_FLOOR, Statistic
+from priorscope.engine.tally import OK, Estimates
+
+JUDGED_PROBIT = -special.ndtri(PROBABILITY_FLOOR)
+
+
+def scale_of(statistic: Statistic) -> str:
+    return {"probability": "probit", "sd": "log", "var": "log"}.get(statistic.kind, "linear")
+
+
+def to_natural(scale: str, emulated: np.ndarray) -> np.ndarray:
+    return special.ndtr(emulated) if scale == "probit" else np.exp(emulated) if scale == "log" else emulated
+
+
+def natural_error(scale: str, emulated: np.ndarray, se: np.ndarray) -> np.ndarray:
+    """A standard error in natural units, such that two of them cover the emulator's own interval of two."""
+    if scale == "linear":
+        return se
+    middle = to_natural(scale, emulated)
+    with np.errstate(over="ignore"):
+        error = (
+            np.maximum(
+                to_natural(scale, emulated + 2 * se) - middle, middle - to_natural(scale, emulated - 2 * se)
+            )
+            / 2
+        )
+    # Past the judged range a probability is only known to be past it.
+    return (
+        np.hypot(error, PROBABILITY_FLOOR / 10 * (np.abs(emulated) > JUDGED_PROBIT))
+        if scale == "probit"
+        else error
+    )
+
+
+def judged(scale: str, emulated: np.ndarray) -> np.ndarray:
+    """Values as they count toward the tolerance."""
+    return emulated.clip(-JUDGED_PROBIT, JUDGED_PROBIT) if scale == "probit" else emulated
+
+
+def with_guides(statistics: tuple[Statistic, ...]) -> tuple[Statistic, ...]:
+    """``statistics``, then a mean and an sd for each probability, to guide it where no draw reaches."""
+    guides = (
+        replace(statistic, kind=kind, level=0.0, comparison="")
+        for statistic in statistics
+        if statistic.kind == "probability"
+        for kind in ("mean", "sd")
+    )
+    return (*statistics, *guides)
+
+
+@np.errstate(divide="ignore", invalid="ignore", over="ignore")
+def to_emulated(
+    statistics: tuple[Statistic, ...], estimates: Estimates
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Values with gradients, their error covariances, and the size of one unit, on the emulated scales.
+
+    ``estimates`` answer ``with_guides(statistics)``. A fit that did not converge says only that the value
+    is within about a unit of its own.
+    """
+    assert estimates.covariance is not None
+    count, columns = len(statistics), estimates.estimate.shape[-1]
+    y, noise, unit = (
+        array[:, :count].copy() for array in (estimates.estimate, estimates.covariance, estimates.unit)
+    )
+    guides = iter(range(count, estimates.estimate.shape[1], 2))
+    for at, statistic in enumerate(statistics):
+        scale, value = scale_of(statistic), y[:, at, 0].clip(1e-300)
+        if scale == "linear":
+            continue
+        emulated = np.log(value) if scale == "log" else special.ndtri(value)
+        rate = 1 / value if scale == "log" else math.sqrt(2 * math.pi) * np.exp(emulated**2 / 2)
+        y[:, at] *= rate[:, None]
+        y[:, at, 0] = emulated
+        # The gradient is divided by a function of the value, so it takes on some of the value's error.
+        mixing = np.tile(np.eye(columns), (len(y), 1, 1))
+        mixing[:, 1:, 0] = y[:, at, 1:] * (-1.0 if scale == "log" else emulated[:, None])
+        noise[:, at] = (
+            mixing @ (noise[:, at] * rate[:, None, None] * rate[:, None, None]) @ mixing.swapaxes(1, 2)
+        )
+        unit[:, at] = 2.0 if statistic.kind == "var" else 1.0
+        if scale == "probit":
+            first = next(guides)
+            tail = np.minimum(value, 1 - value)
+            unseen = (tail < 1e-13) | ((tail < PROBABILITY_FLOOR) & (estimates.mcse[:, at, 0] > 0.3 * tail))
+            y[unseen, at], noise[unseen, at] = _beyond_the_draws(
+                statistic, value[unseen], estimates.estimate[unseen, first : first + 2]
+            )
+    doubtful = estimates.status != OK
+    y[doubtful, :, 1:] = np.nan
+    noise[doubtful, :, 0, 0] += unit[doubtful] ** 2
+    return y, noise, unit
+
+
+def _beyond_the_draws(
+    statistic: Statistic, value: np.ndarray, guides: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """A loose pseudo-observation of a probit too large to measure, from the normal approximation."""
+    (mean, sd), side = guides.swapaxes(0, 1), np.where(value > 0.5, 1.0, -1.0)
+    sign = 1.0 if ">" in statistic.comparison else -1.0
+    normal = sign * (mean[:, 0] - statistic.level) / sd[:, 0]
+    gradient = (sign * mean[:, 1:] - normal[:, None] * sd[:, 1:]) / sd[:, :1]
+    plausible = np.isfinite(normal) & (side * normal > JUDGED_PROBIT)
+    y = np.column_stack(
+        [
+            np.where(plausible, normal, side * (JUDGED_PROBIT + 1.5)),
+            np.where(plausible[:, None], gradient, np.nan),
+        ]
+    )
+    spread = np.column_stack([0.2 * (np.abs(y[:, 0]) - JUDGED_PROBIT + 1), 0.5 * np.abs(y[:, 1:])])
+    return y, np.where(np.eye(y.shape[1], dtype=bool), spread[..., None] ** 2, 0.0)

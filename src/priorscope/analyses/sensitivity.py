@@ -1,0 +1,218 @@
+"""``sensitivity``: the Jacobian of posterior statistics in the prior's hyperparameters."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from priorscope.analyses.fit import Fit
+from priorscope.analyses.result import Result, describe_run, diagnostics, record
+from priorscope.analyses.text import MAX_ROWS, number, table, with_error
+from priorscope.core.checks import between
+from priorscope.core.model import Model, require_model
+from priorscope.core.statistics import in_units
+from priorscope.engine.question import Question
+from priorscope.engine.run import engine, make_plan, rounds_for
+from priorscope.engine.tally import Precision
+
+_UNSEEN = (
+    "Some derivatives are unresolved (NaN): a hard edge of the density, or a jump in a quantity, moves with the "
+    "hyperparameter. Declare a moving support as a constraint, and write an indicator as P(q > c)."
+)
+
+
+class Sensitivity(Result):
+    """Derivatives of statistics in hyperparameters.
+
+    ``data`` holds ``value``, ``mcse`` and ``unit`` (statistic); ``jacobian`` and ``jacobian_mcse``, per natural
+    unit, and ``scaled`` and ``scaled_mcse``, in the standard units (statistic, hyper); ``hyper_unit`` and
+    ``structural`` (hyper); and the run's diagnostics.
+    """
+
+    kind = "sensitivity"
+
+    @property
+    def converged(self) -> bool:
+        """Whether the chains passed their diagnostics and every derivative could be estimated."""
+        return bool(self.data["ok"]) and bool(np.isfinite(self.data["jacobian"]).all())
+
+    def influential(self, *, structural: bool = False) -> pd.DataFrame:
+        """Hyperparameters ranked by their largest scaled derivative, with the statistic that it belongs to.
+
+        ``total`` is the sum of absolute scaled derivatives. ``structural`` adds non-centred sites' arguments.
+        """
+        return self._rank("hyper", "statistic", structural)
+
+    def sensitive(self, *, structural: bool = False) -> pd.DataFrame:
+        """Statistics ranked by their largest scaled derivative, with the hyperparameter that it belongs to."""
+        return self._rank("statistic", "hyper", structural)
+
+    def _ranked_data(self, structural: bool) -> Any:
+        hidden = self.data["structural"].values
+        return self.data if structural or hidden.all() else self.data.isel(hyper=~hidden)
+
+    def _rank(self, dim: str, other: str, structural: bool) -> pd.DataFrame:
+        data = self._ranked_data(structural)
+        size = np.abs(data["scaled"]).fillna(np.inf)  # what is unresolved must not look harmless
+        largest = data.isel({other: size.argmax(other)})
+        columns = {
+            name: largest[name].values
+            for name in (other, "scaled", "scaled_mcse", "jacobian", "jacobian_mcse")
+        }
+        frame = pd.DataFrame(
+            columns | {"total": size.sum(other).values}, pd.Index(data[dim].values, name=dim)
+        )
+        return frame.iloc[np.argsort(-size.max(other).values, kind="stable")]
+
+    def plot(self, *, top: int = 40, structural: bool = False) -> Any:
+        """The Jacobian map of the ``top`` statistics and hyperparameters, as a matplotlib figure."""
+        from priorscope.plots.jacobian import plot_jacobian
+
+        data = self._ranked_data(structural)
+        rows, columns = self.sensitive(structural=structural), self.influential(structural=structural)
+        shown = data.isel(
+            statistic=data["statistic"].isin(rows.index[:top].to_numpy()),
+            hyper=data["hyper"].isin(columns.index[:top].to_numpy()),
+        )
+        return plot_jacobian(shown, data["scaled"].shape)
+
+    def __str__(self) -> str:
+        influential, sensitive = self.influential(), self.sensitive()
+        values = self.data.sel(statistic=sensitive.index[:MAX_ROWS].to_numpy())
+        by_hyper = [
+            [label, row["statistic"], _scaled(row), with_error(row["jacobian"], row["jacobian_mcse"])]
+            for label, row in influential[:MAX_ROWS].iterrows()
+        ]
+        by_statistic = [
+            [label, with_error(value, mcse), row["hyper"], _scaled(row)]
+            for (label, row), value, mcse in zip(
+                sensitive[:MAX_ROWS].iterrows(), values["value"].values, values["mcse"].values, strict=True
+            )
+        ]
+        notes = self.data.attrs["notes"].splitlines()
+        if self.data["ok"] and not self.converged:
+            notes.append(_UNSEEN)
+        return "\n".join(
+            [
+                f"Prior sensitivity of {self.data.attrs['model']}",
+                describe_run(self.data),
+                "",
+                "Most influential hyperparameters",
+                table(
+                    ["hyperparameter", "moves most", "scaled", "per natural unit"],
+                    by_hyper,
+                    "<<>>",
+                    len(influential),
+                ),
+                "",
+                "Most sensitive results",
+                table(
+                    ["statistic", "value", "moved most by", "scaled"], by_statistic, "<><>", len(sensitive)
+                ),
+                "",
+                "scaled: posterior sds (probits for a probability) per prior sd of a location, or per log unit of a",
+                "positive hyperparameter. ± is one Monte Carlo standard error.",
+                *(f"Note: {note}" for note in notes),
+            ]
+        )
+
+
+def _scaled(row: pd.Series) -> str:
+    if not np.isfinite(row["scaled"]):
+        return "unresolved"
+    return (
+        f"{row['scaled']:+.3f} ± {row['scaled_mcse']:.3f}"
+        if abs(row["scaled"]) < 1e4
+        else number(row["scaled"])
+    )
+
+
+def sensitivity(
+    model_or_fit: Model | Fit,
+    statistics: str | Iterable[str] | None = None,
+    *,
+    hypers: str | Iterable[str] | None = None,
+    estimator: str = "auto",
+    precision: float = 0.01,
+    draws: int | None = None,
+    method: str = "auto",
+    seed: int = 0,
+    progress: bool | None = None,
+) -> Sensitivity:
+    """Differentiate posterior statistics in every hyperparameter, at the baseline prior.
+
+    Parameters
+    ----------
+    model_or_fit
+        A model, or a fit whose draws are then used as they are.
+    hypers
+        Names or labels to restrict the Jacobian to.
+    estimator
+        ``"auto"`` differentiates a closed form if there is one, and is otherwise ``"score"``: the score
+        covariance with control variates. ``"pathwise"`` differentiates through a smooth Gibbs sampler.
+        ``"plain"`` is the score covariance without variance reduction.
+    precision
+        The Monte Carlo error to aim for in ``scaled``.
+    draws
+        A fixed number of draws instead, rounded up to a multiple of 2,048.
+    """
+    model, sampled = _source(model_or_fit, estimator, method, draws)
+    parsed, space = model.statistics(statistics), model.space
+    labels = space.blocks if hypers is None else [hypers] if isinstance(hypers, str) else hypers
+    entries = list(dict.fromkeys(int(at) for label in labels for at in space.indices(label)))
+    if not entries:
+        raise ValueError(
+            "There is no hyperparameter to differentiate in. For a NumPyro model, name some with hypers=."
+        )
+    question = Question(parsed, tuple((at,) for at in entries))
+    shape = {} if sampled is None else dict(zip(("chains", "draws"), sampled.z.shape, strict=False))
+    plan = make_plan(model, question, method, estimator, **shape)
+    target = between(precision, "precision", 0)
+    hyper_units = model.hyper_units()[entries]
+    # Structure is not ranked, so its derivatives do not set the effort.
+    structural = np.array(
+        [hypers is None and space.owners[at] in model.definition.structural for at in entries]
+    )
+    effort = rounds_for(draws, Precision(target, np.where(structural, 0.0, hyper_units), min_rounds=2))
+
+    with engine(plan, seed=seed, progress=progress, title="sensitivity", total=1) as running:
+        if isinstance(model_or_fit, Fit):
+            estimates = running.reduce(model.theta, sampled, model_or_fit.data["method"].item())
+        else:
+            estimates = running.evaluate(model.theta[None], effort)
+    estimate, mcse, unit = estimates.estimate[0], estimates.mcse[0], estimates.unit[0]
+    grid = ("statistic", "hyper")
+    variables = {
+        "value": ("statistic", estimate[:, 0]),
+        "mcse": ("statistic", mcse[:, 0]),
+        "unit": ("statistic", unit),
+        "jacobian": (grid, estimate[:, 1:]),
+        "jacobian_mcse": (grid, mcse[:, 1:]),
+        "scaled": (grid, in_units(estimate[:, 1:] * hyper_units, unit[:, None])),
+        "scaled_mcse": (grid, in_units(mcse[:, 1:] * hyper_units, unit[:, None])),
+        "hyper_unit": ("hyper", hyper_units),
+        "structural": ("hyper", structural),
+        **diagnostics(estimates),
+    }
+    coords = {
+        "statistic": [statistic.label for statistic in parsed],
+        "hyper": [space.labels[at] for at in entries],
+    }
+    used = "exact" if estimates.method[0] == "exact" else plan.estimator
+    return Sensitivity(
+        record(model, seed, variables, coords, estimator=used, notes="\n".join(model.definition.notes))
+    )
+
+
+def _source(model_or_fit: Any, estimator: str, method: str, draws: int | None) -> tuple[Model, Any]:
+    """The model, and the draws if a fit was given."""
+    if not isinstance(model_or_fit, Fit):
+        return require_model(model_or_fit, "sensitivity"), None
+    if model_or_fit.source is None:
+        raise ValueError("A loaded fit has no model to differentiate. Pass the model instead.")
+    if estimator == "pathwise" or method != "auto" or draws is not None:
+        raise ValueError(
+            "A fit's draws are used as they are. To set method, draws or estimator='pathwise', pass the model."
+        )
+    return model_or_fit.source

@@ -1,0 +1,283 @@
+"""The result of ``manifold``: prediction, ranges and plots, from its data alone."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy.spatial import KDTree
+from scipy.special import ndtri
+
+from priorscope.analyses.learning import extremes
+from priorscope.analyses.region import Region
+from priorscope.analyses.result import Result
+from priorscope.analyses.scales import judged, natural_error, to_natural
+from priorscope.analyses.text import MAX_ROWS, number, table, with_error
+from priorscope.core.labels import choose
+from priorscope.core.statistics import in_units
+from priorscope.emulators.calibrated import Calibrated
+from priorscope.emulators.observations import Observations
+
+
+class Manifold(Result):
+    """Statistics as functions over a region of priors.
+
+    ``data`` holds the region (``low``, ``high``, ``log``); each fit's ``priors``, ``value``, ``mcse`` and
+    diagnostics; ``baseline_value``; the validated ``error`` of each statistic, in the standard units; and
+    the emulators.
+    """
+
+    kind = "manifold"
+
+    @property
+    def converged(self) -> bool:
+        """Whether every fit converged and every statistic met the tolerance."""
+        return bool(self.data["ok"].all() and (self.data["error"] <= self.data.attrs["tolerance"]).all())
+
+    @cached_property
+    def region(self) -> Region:
+        return Region(
+            tuple(self.data["hyper"].values.tolist()),
+            *(self.data[name].values for name in ("low", "high", "log")),
+        )
+
+    @cached_property
+    def _design(self) -> np.ndarray:
+        return self.region.to_cube(self.data["priors"].values)
+
+    @cached_property
+    def _emulators(self) -> list[Calibrated]:
+        observed, noise = self.data["observed"].values, self.data["noise"].values
+        return [
+            Calibrated(Observations(self._design, observed[:, at], noise[:, at]), json.loads(settings))
+            for at, settings in enumerate(self.data["emulator"].values)
+        ]
+
+    def _predict(self, at: int, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """One statistic's value, standard error, and whether it is resolved, at rows of the unit cube."""
+        scale, (mean, se) = self.data["scale"].values[at], self._emulators[at].predict(x)
+        value, se, ok = to_natural(scale, mean), natural_error(scale, mean, se), self.data["ok"].values
+        if ok.all():
+            return value, se, np.isfinite(value)
+        # Next to a fit that did not converge, the emulator's own error means nothing.
+        nearest = KDTree(self._design).query(x, k=2)[1]
+        doubt = np.abs(self.data["value"].values[nearest, at] - value[:, None])
+        doubt = np.where(
+            ok[nearest],
+            0.0,
+            np.hypot(
+                doubt, np.sqrt(self.data["noise"].values[nearest, at, 0, 0]) if scale == "linear" else 0
+            ),
+        )
+        return value, np.fmax(se, np.fmax.reduce(doubt, axis=1)), ok[nearest].all(1) & np.isfinite(value)
+
+    def predict(self, points: Mapping[str, Any], statistics: str | Iterable[str] | None = None) -> xr.Dataset:
+        """``value``, ``se`` and ``resolved`` (point, statistic) at points inside the region.
+
+        ``points`` maps labels to equal-length arrays; an axis that is left out stays at the baseline.
+        ``resolved`` is false next to a fit that did not converge.
+        """
+        values, places = self.region.points(points, self.data["centre"].values), self._places(statistics)
+        x = self.region.to_cube(values)
+        columns = zip(*(self._predict(at, x) for at in places), strict=True)
+        variables = {
+            name: (("point", "statistic"), np.stack(arrays, 1))
+            for name, arrays in zip(("value", "se", "resolved"), columns, strict=True)
+        }
+        coords = {
+            "point": np.arange(len(x)),
+            "statistic": self.data["statistic"].values[places],
+            "hyper": self.data["hyper"].values,
+        }
+        return xr.Dataset(variables | {"priors": (("point", "hyper"), values)}, coords)
+
+    def _places(self, statistics: str | Iterable[str] | None) -> list[int]:
+        return choose(statistics, self.data["statistic"].values.tolist(), "statistic")
+
+    def range(self, statistics: str | Iterable[str] | None = None) -> xr.Dataset:
+        """The lowest and highest value of each statistic over the region, and where they occur.
+
+        It holds ``min``, ``max``, their ``min_se`` and ``max_se``, and ``span``, their distance in baseline
+        units (statistic); and ``argmin`` and ``argmax`` (statistic, hyper).
+        """
+        places = self._places(statistics)
+        value, se, where = (np.array(field) for field in zip(*map(self._extremes, places), strict=True))
+        variables: dict[str, Any] = {}
+        for end, name in enumerate(("min", "max")):
+            variables |= {
+                name: ("statistic", value[:, end]),
+                f"{name}_se": ("statistic", se[:, end]),
+                f"arg{name}": (("statistic", "hyper"), where[:, end]),
+            }
+        span = in_units(value[:, 1] - value[:, 0], self.data["baseline_unit"].values[places])
+        probit = self.data["scale"].values[places] == "probit"
+        span[probit] = np.diff(judged("probit", ndtri(value[probit])))[:, 0]
+        coords = {"statistic": self.data["statistic"].values[places], "hyper": self.data["hyper"].values}
+        return xr.Dataset(variables | {"span": ("statistic", span)}, coords)
+
+    def _extremes(self, at: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        probes = np.vstack([self._design, np.random.default_rng(0).random((256, self._design.shape[1]))])
+        x = extremes(self._emulators[at], probes)
+        value, se, _ = self._predict(at, x)
+        fitted, mcse, ok = (
+            self.data["value"].values[:, at],
+            self.data["mcse"].values[:, at],
+            self.data["ok"].values,
+        )
+        for end, sign in enumerate((-1, 1)):
+            best = np.argmax(np.where(ok, sign * fitted, -np.inf))
+            # A fit that reaches as far, and more precisely, is better evidence than the emulator.
+            if ok[best] and mcse[best] < se[end] / 2 and sign * (value[end] - fitted[best]) < se[end]:
+                value[end], se[end], x[end] = (
+                    fitted[best],
+                    np.hypot(mcse[best], max(sign * (value[end] - fitted[best]), 0)),
+                    self._design[best],
+                )
+        return value, se, self.region.from_cube(x)
+
+    def plot(
+        self,
+        kind: str = "auto",
+        statistics: str | Iterable[str] | None = None,
+        hypers: str | Sequence[str] | None = None,
+        at: Mapping[str, float] | None = None,
+    ) -> Any:
+        """A matplotlib figure with a panel per statistic (the nine that move most, by default).
+
+        Parameters
+        ----------
+        kind
+            ``"curve"``, ``"contour"``, ``"surface"`` or ``"field"`` (the gradient field). By default a curve
+            over one axis and contours over more.
+        hypers
+            The one or two axes to show. By default those along which each statistic moves most.
+        at
+            Where to hold the other axes. By default at the baseline, or as near to it as the region allows.
+        """
+        from priorscope.plots.manifold import KINDS, Slice, plot_slices
+
+        region, choices = self.region, ("auto", *KINDS)
+        kind = choices[choose(kind, choices, "kind of plot")[0]]
+        axes = [region.axis(label) for label in ([hypers] if isinstance(hypers, str) else hypers or [])]
+        if kind == "auto":
+            kind = "curve" if len(axes or region.labels) == 1 else "contour"
+        needed = 1 if kind == "curve" else 2
+        if len(axes) not in (0, needed) or len(set(axes)) < len(axes) or needed > len(region.labels):
+            raise ValueError(
+                f"A {kind} plot shows {needed} distinct axes; this manifold has {', '.join(region.labels)}."
+            )
+        centre = self.data["centre"].values
+        held = np.where(
+            np.isnan(centre),
+            region.from_cube(np.full(len(centre), 0.5)),
+            centre.clip(region.low, region.high),
+        )
+        held = region.points(at, held)[0] if at else held
+
+        def cut(place: int) -> Slice:
+            emulator = self._emulators[place]
+            pull = np.abs(emulator.mean_and_gradient(self._design[:64])[:, 1:]).mean(0)
+            shown = axes or sorted(np.argsort(-pull)[:needed].tolist())
+            line = np.linspace(0, 1, 400 if needed == 1 else 49)
+            x = np.tile(region.to_cube(held), (len(line) ** needed, 1))
+            x[:, shown] = np.stack(np.meshgrid(*[line] * needed), -1).reshape(-1, needed)
+            value, se, resolved = (array.reshape([len(line)] * needed) for array in self._predict(place, x))
+            others = [axis for axis in range(len(held)) if axis not in shown]
+            on_slice = np.array_equal(held[others], centre[others])
+            return Slice(
+                self.data["statistic"].values[place],
+                [region.labels[axis] for axis in shown],
+                region.from_cube(np.tile(line[:, None], len(held))).T[shown],
+                region.log[shown],
+                value,
+                se,
+                resolved,
+                centre[shown] if on_slice else np.full(needed, np.nan),
+                None if others else self.data.isel(statistic=place, hyper=shown),
+                {region.labels[axis]: held[axis] for axis in others},
+            )
+
+        places = self._places(statistics) if statistics is not None else sorted(self._by_movement()[:9])
+        return plot_slices(list(map(cut, places)), kind, self.converged)
+
+    def _by_movement(self) -> list[int]:
+        """The statistics, from the one whose fits differ most."""
+        value = self.data["value"]
+        movement = in_units(
+            (value.max("point") - value.min("point")).values, self.data["baseline_unit"].values
+        )
+        return np.argsort(-np.nan_to_num(movement), kind="stable").tolist()
+
+    def __str__(self) -> str:
+        data, region = self.data, self.region
+        limits = [
+            [
+                label,
+                number(low),
+                number(high),
+                "varies" if np.isnan(centre) else number(centre),
+                "log" if log else "linear",
+            ]
+            for label, low, high, centre, log in zip(
+                region.labels, region.low, region.high, data["centre"].values, region.log, strict=True
+            )
+        ]
+        labels = data["statistic"].values[self._by_movement()[:MAX_ROWS]]
+        ranges = self.range(labels)
+        ranges = ranges.merge(data[["baseline_value", "baseline_mcse"]].sel(statistic=labels)).sortby(
+            "span", ascending=False
+        )
+        rows, places = [], []
+        for label in ranges["statistic"].values:
+            row = ranges.sel(statistic=label)
+            baseline = (
+                with_error(row["baseline_value"].item(), row["baseline_mcse"].item())
+                if data["baseline_ok"]
+                else "unresolved"
+            )
+            ends = [with_error(row[end].item(), row[f"{end}_se"].item()) for end in ("min", "max")]
+            rows.append([label, baseline, *ends, f"{row['span'].item():.2f}"])
+            places.append(
+                [label, *(f"({', '.join(map(number, row[end].values))})" for end in ("argmin", "argmax"))]
+            )
+        lines = [
+            f"Sensitivity manifold of {data.attrs['model']}",
+            self._verdict(),
+            "",
+            table(["axis", "low", "high", "baseline", "scale"], limits[:MAX_ROWS], "<>>><", len(limits)),
+            "",
+            table(
+                ["statistic", "baseline", "lowest", "highest", "span"], rows, "<>>>>", data.sizes["statistic"]
+            ),
+        ]
+        if len(limits) <= 3:
+            lines += ["", table(["statistic", "lowest at", "highest at"], places, "<<<")]
+        return "\n".join(
+            [
+                *lines,
+                "",
+                "span: in baseline posterior sds (probits for a probability). ± is one standard error.",
+            ]
+        )
+
+    def _verdict(self) -> str:
+        fits, error, tolerance = (
+            self.data.sizes["point"],
+            float(self.data["error"].max()),
+            self.data.attrs["tolerance"],
+        )
+        if self.converged:
+            return f"Converged with {fits} fits: validated error {error:.2g}, tolerance {tolerance:g}."
+        causes = []
+        if not (ok := self.data["ok"].values).all():
+            failed = self.data["priors"].values[~ok]
+            spans = zip(self.region.labels[:3], failed.min(0), failed.max(0), strict=False)
+            where = ", ".join(f"{label} from {number(low)} to {number(high)}" for label, low, high in spans)
+            causes.append(f"{len(failed)} of {fits} fits are unresolved ({where})")
+        if not error <= tolerance:
+            causes.append(
+                f"the validated error is {error:.2g} after {fits} fits, above the tolerance {tolerance:g}"
+            )
+        return f"NOT CONVERGED: {', and '.join(causes)}. Rely on the standard errors, narrow the region or raise max_fits."

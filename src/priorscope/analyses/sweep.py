@@ -1,0 +1,124 @@
+"""``sweep``: statistics at many priors."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from priorscope.analyses.result import Result, diagnostics, record
+from priorscope.analyses.text import MAX_ROWS, table, with_error
+from priorscope.core.checks import between
+from priorscope.core.hypers import as_columns
+from priorscope.core.model import Model, require_model
+from priorscope.engine.question import Question
+from priorscope.engine.run import engine, make_plan, rounds_for
+from priorscope.engine.tally import Estimates, Precision
+
+MAX_SWEEP_ENTRIES = 2**27  # priors times statistics
+
+
+class Sweep(Result):
+    """Statistics at each prior.
+
+    ``data`` holds ``value``, ``mcse`` and ``unit`` (prior, statistic); ``priors`` (prior, hyper); and for each
+    prior ``ok``, ``status``, ``method``, ``draws``, ``ess``, ``rhat`` and ``divergences``.
+    """
+
+    kind = "sweep"
+
+    def plot(self, statistics: str | Iterable[str] | None = None, hyper: str | None = None) -> Any:
+        """Each statistic against one hyperparameter (the first by default), as a matplotlib figure."""
+        from priorscope.plots.draws import plot_sweep
+
+        return plot_sweep(self.data, statistics, hyper)
+
+    def __str__(self) -> str:
+        data, ok = self.data, self.data["ok"].values
+        counts = ", ".join(
+            f"{count:,} {status}"
+            for status, count in zip(*np.unique(data["status"], return_counts=True), strict=True)
+        )
+        lines = [f"Sweep of {data.attrs['model']} over {len(ok):,} priors: {counts}."]
+        if ok.any():
+            value, mcse = data["value"].values[ok], data["mcse"].values[ok]
+            rows = [
+                [
+                    label,
+                    *(
+                        with_error(value[row, at], mcse[row, at])
+                        for row in (value[:, at].argmin(), value[:, at].argmax())
+                    ),
+                ]
+                for at, label in enumerate(data["statistic"].values[:MAX_ROWS])
+            ]
+            lines += ["", table(["statistic", "lowest", "highest"], rows, "<>>", data.sizes["statistic"])]
+        if not ok.all():
+            lines += ["", "Priors that are not ok are left out of the table; see .data['status']."]
+        return "\n".join(lines)
+
+
+def sweep(
+    model: Model,
+    priors: Mapping[str, Any],
+    statistics: str | Iterable[str] | None = None,
+    *,
+    precision: float = 0.02,
+    draws: int | None = None,
+    method: str = "auto",
+    batch_size: int | None = None,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> Sweep:
+    """Compute statistics at each of many priors, with one compilation.
+
+    Parameters
+    ----------
+    priors
+        Labels mapped to equal-length arrays, or a data frame. Other hyperparameters keep their baseline.
+        An invalid prior is marked in the result, and does not affect the others.
+    precision
+        The Monte Carlo error to aim for, in the standard units.
+    draws
+        A fixed number of draws per prior instead, rounded up to a multiple of 2,048.
+    batch_size
+        Priors per compiled call. By default it suits the device.
+    """
+    require_model(model, "sweep")
+    parsed, columns = model.statistics(statistics), as_columns(priors, "priors")
+    count = len(next(iter(columns.values())))
+    varied = list(dict.fromkeys(at for label in columns for at in model.space.indices(label)))
+    if count * max(len(parsed), len(varied)) > MAX_SWEEP_ENTRIES:
+        raise ValueError(
+            f"{count:,} priors by {max(len(parsed), len(varied)):,} statistics or hyperparameters is more than the "
+            f"limit of {MAX_SWEEP_ENTRIES:,} entries. Split the sweep."
+        )
+    effort = rounds_for(draws, Precision(between(precision, "precision", 0)))
+    plan = make_plan(model, Question(parsed), method)
+
+    parts, settings = [], []
+    with engine(
+        plan, seed=seed, progress=progress, title="sweep", total=count, batch_size=batch_size
+    ) as running:
+        for start in range(0, count, running.block_length):
+            block = {label: column[start : start + running.block_length] for label, column in columns.items()}
+            thetas = model.space.assign(
+                np.tile(model.theta, (min(running.block_length, count - start), 1)), block
+            )
+            parts.append(running.evaluate(thetas, effort))
+            settings.append(thetas[:, varied])
+    estimates = Estimates.join(parts)
+    grid = ("prior", "statistic")
+    variables = {
+        "value": (grid, estimates.estimate[..., 0]),
+        "mcse": (grid, estimates.mcse[..., 0]),
+        "unit": (grid, estimates.unit),
+        "priors": (("prior", "hyper"), np.concatenate(settings)),
+        **diagnostics(estimates, "prior"),
+    }
+    coords = {
+        "prior": np.arange(count),
+        "statistic": [statistic.label for statistic in parsed],
+        "hyper": [model.space.labels[at] for at in varied],
+        "positive": ("hyper", model.space.low[varied] >= 0),
+    }
+    return Sweep(record(model, seed, variables, coords))

@@ -1,0 +1,1 @@
+"""The model interface: densities, labels, hyperparameters and statistics."""

@@ -1,0 +1,24 @@
+"""Checks of plain arguments."""
+
+import math
+import numbers
+from typing import Any
+
+
+def whole_number(value: Any, name: str, low: int, high: int) -> int:
+    """``value`` as an int within its limits, or an error that names it."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be a whole number; got {value!r}.")
+    if not low <= int(value) <= high:
+        raise ValueError(f"{name} must be between {low:,} and {high:,}; got {value!r}.")
+    return int(value)
+
+
+def between(value: Any, name: str, low: float, high: float = math.inf) -> float:
+    """``value`` as a float strictly within its limits, or an error that names it."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number; got {value!r}.")
+    if not low < float(value) < high:
+        limits = f"above {low:g}" + (f" and below {high:g}" if math.isfinite(high) else "")
+        raise ValueError(f"{name} must be {limits}; got {value!r}.")
+    return float(value)

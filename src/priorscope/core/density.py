@@ -1,0 +1,178 @@
+"""What the engine needs of a model: a pure log density over one unconstrained vector."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from numpyro.distributions import biject_to
+from numpyro.distributions.constraints import Constraint
+from numpyro.distributions.transforms import Transform
+
+from priorscope.core.runtime import once
+from priorscope.numerics.gibbs import Gibbs
+from priorscope.numerics.marginals import ClosedForm
+
+Arrays = dict[str, jax.Array]
+
+
+class Evaluation(NamedTuple):
+    """A density at one point. ``log_prior`` includes the Jacobian of the constraining transform."""
+
+    log_prior: jax.Array
+    log_likelihood: jax.Array
+    values: Arrays  # every parameter and quantity
+
+
+class Density(ABC):
+    """The static half of a model. Hyperparameters and data are arguments, so its programs serve every prior.
+
+    Parameters
+    ----------
+    shapes
+        The shape of each parameter in unconstrained coordinates, in the order of the vector ``z``.
+    """
+
+    gibbs: Gibbs | None = None
+    closed_form: ClosedForm | None = None
+
+    def __init__(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
+        self.shapes = dict(shapes)
+        self.size = sum(map(math.prod, shapes.values()))
+        self.programs: dict[Any, Any] = {}
+        # Jitted so that the user's Python is traced once, however many programs call it.
+        self.evaluate: Callable[..., Evaluation] = jax.jit(self._evaluate)
+        self.log_parts = once(lambda *point: self.evaluate(*point)[:2])
+        self.spreads = once(self._spreads)
+        self.locate = once(self.unconstrain)
+
+    def split(self, z: jax.Array) -> Arrays:
+        """Each parameter's unconstrained array."""
+        arrays, start = {}, 0
+        for name, shape in self.shapes.items():
+            arrays[name] = z[start : start + math.prod(shape)].reshape(shape)
+            start += math.prod(shape)
+        return arrays
+
+    def log_posterior(self, z: jax.Array, hypers: Arrays, data: Any) -> jax.Array:
+        """The log joint density of ``z`` and the data."""
+        evaluation = self.evaluate(z, hypers, data)
+        return evaluation.log_prior + evaluation.log_likelihood
+
+    @abstractmethod
+    def _evaluate(self, z: jax.Array, hypers: Arrays, data: Any) -> Evaluation: ...
+
+    @abstractmethod
+    def _spreads(self, z: jax.Array, hypers: Arrays, data: Any) -> Arrays:
+        """For each location or bound, the spread of the prior that it belongs to."""
+
+    @abstractmethod
+    def log_density(self, parameters: Arrays, hypers: Arrays, data: Any) -> jax.Array:
+        """The log joint density in the parameters' natural coordinates."""
+
+    @abstractmethod
+    def unconstrain(self, parameters: Arrays, hypers: Arrays, data: Any) -> jax.Array:
+        """The vector ``z`` of these parameters."""
+
+
+def curvature_spread(log_density: Callable[[Arrays], jax.Array], hypers: Arrays, name: str) -> jax.Array:
+    """The spread implied by the curvature in a hyperparameter: a normal prior's sd, if it is the location."""
+    flat, shape = hypers[name].reshape(-1), hypers[name].shape
+    slope = jax.grad(lambda entries: log_density({**hypers, name: entries.reshape(shape)}))
+
+    def curvature(at: jax.Array) -> jax.Array:
+        return jax.jvp(slope, (flat,), (jnp.zeros_like(flat).at[at].set(1.0),))[1][at]
+
+    return jax.lax.rsqrt(jnp.abs(jax.lax.map(curvature, jnp.arange(flat.size)))).reshape(shape)
+
+
+Support = Constraint | Transform | Callable[[Arrays], Constraint]
+
+
+def bijection(support: Support, hypers: Arrays) -> Transform:
+    """The transform onto a support, which may be a function of the hyperparameters."""
+    if isinstance(support, Transform):
+        return support
+    return biject_to(support if isinstance(support, Constraint) else support(hypers))
+
+
+class FunctionDensity(Density):
+    """A density made of pure JAX functions: users' ``Model`` and every built-in model.
+
+    Parameters
+    ----------
+    log_prior, log_likelihood
+        ``f(parameters, hypers)`` and ``g(parameters, data)``; their outputs are summed.
+    shapes, supports
+        Each parameter's unconstrained shape, and its support unless that is the real line.
+    quantities
+        ``fn(parameters, data)``: further named arrays. One may replace a parameter with a fuller version.
+    spreads
+        ``fn(hypers)``: the prior sd for each location whose sd is not simply its ``.scale``.
+    gibbs, closed_form
+        The model's own sampler and exact marginals, where it has them.
+    """
+
+    def __init__(
+        self,
+        log_prior: Callable[[Arrays, Arrays], Any],
+        log_likelihood: Callable[[Arrays, Any], Any],
+        shapes: Mapping[str, tuple[int, ...]],
+        supports: Mapping[str, Support],
+        *,
+        quantities: Callable[[Arrays, Any], Arrays] | None = None,
+        spreads: Callable[[Arrays], Arrays] | None = None,
+        gibbs: Gibbs | None = None,
+        closed_form: ClosedForm | None = None,
+    ) -> None:
+        super().__init__(shapes)
+        self._log_prior, self._log_likelihood, self._supports = log_prior, log_likelihood, dict(supports)
+        self._quantities, self._known_spreads = quantities, spreads
+        self.gibbs, self.closed_form = gibbs, closed_form
+
+    def _constrain(self, z: jax.Array, hypers: Arrays) -> tuple[Arrays, jax.Array]:
+        parameters, log_jacobian = self.split(z), jnp.zeros(())
+        for name, support in self._supports.items():
+            transform, free = bijection(support, hypers), parameters[name]
+            parameters[name] = transform(free)
+            log_jacobian += jnp.sum(transform.log_abs_det_jacobian(free, parameters[name]))
+        return parameters, log_jacobian
+
+    def _evaluate(self, z: jax.Array, hypers: Arrays, data: Any) -> Evaluation:
+        parameters, log_jacobian = self._constrain(z, hypers)
+        return Evaluation(
+            jnp.sum(self._log_prior(dict(parameters), dict(hypers))) + log_jacobian,
+            jnp.sum(self._log_likelihood(dict(parameters), data)).astype(z.dtype),
+            parameters | (self._quantities(parameters, data) if self._quantities else {}),
+        )
+
+    def _spreads(self, z: jax.Array, hypers: Arrays, data: Any) -> Arrays:
+        scales = {
+            name: hypers.get(name.removesuffix("loc") + "scale") for name in hypers if name.endswith(".loc")
+        }
+        known = {
+            name: scale
+            for name, scale in scales.items()
+            if scale is not None and scale.size in (1, hypers[name].size)
+        }
+        if self._known_spreads:
+            return known | self._known_spreads(hypers)
+        parameters, _ = self._constrain(z, hypers)
+
+        def log_prior(varied: Arrays) -> jax.Array:
+            return jnp.sum(self._log_prior(dict(parameters), varied)).astype(z.dtype)
+
+        return known | {
+            name: curvature_spread(log_prior, hypers, name) for name in hypers.keys() - known.keys()
+        }
+
+    def log_density(self, parameters: Arrays, hypers: Arrays, data: Any) -> jax.Array:
+        return jnp.sum(self._log_prior(parameters, hypers)) + jnp.sum(self._log_likelihood(parameters, data))
+
+    def unconstrain(self, parameters: Arrays, hypers: Arrays, data: Any) -> jax.Array:
+        free = parameters | {
+            name: bijection(support, hypers).inv(parameters[name]) for name, support in self._supports.items()
+        }
+        return jnp.concatenate([jnp.ravel(free[name]) for name in self.shapes])

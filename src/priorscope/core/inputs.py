@@ -1,0 +1,58 @@
+"""A user's data: which parts become arguments of compiled programs, and which are not finite."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+T = TypeVar("T")
+Rebuild = Callable[[list[Any]], Any]
+
+_NEEDS_VALUES = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
+
+
+def _is_array(leaf: Any) -> bool:
+    return isinstance(leaf, np.ndarray | jax.Array) and np.ndim(leaf) > 0 and leaf.dtype.kind in "biuf"
+
+
+def _own_copy(leaf: Any) -> Any:
+    if isinstance(leaf, np.ma.MaskedArray):
+        return leaf.astype(np.float64).filled(np.nan)
+    if isinstance(leaf, np.ndarray | jax.Array) and leaf.dtype.kind in "biuf":
+        return np.array(leaf, dtype=np.float64 if leaf.dtype.kind == "f" else None)
+    return leaf.copy() if hasattr(leaf, "iloc") else leaf
+
+
+def with_traced_data(tree: Any, build: Callable[[list[np.ndarray], Rebuild], T]) -> T:
+    """Call ``build(arrays, rebuild)``, where ``rebuild(arrays)`` gives a private copy of ``tree`` back.
+
+    Arrays become arguments of compiled programs. If the model needs their values while it is traced
+    (for NumPy calls, shapes or branches), they are left in place as constants instead.
+    """
+    leaves, structure = jax.tree.flatten(jax.tree.map(_own_copy, tree))
+    places = [at for at, leaf in enumerate(leaves) if _is_array(leaf)]
+
+    def rebuild(arrays: list[Any]) -> Any:
+        replaced = dict(zip(places, arrays, strict=False))
+        return jax.tree.unflatten(structure, [replaced.get(at, leaf) for at, leaf in enumerate(leaves)])
+
+    try:
+        return build([leaves[at] for at in places], rebuild)
+    except _NEEDS_VALUES:
+        return build([], rebuild)
+
+
+def non_finite(tree: Any, root: str = "") -> str | None:
+    """Describe the first NaN or infinite number in ``tree``, if there is one."""
+    for path, leaf in jax.tree.leaves_with_path(tree):
+        if hasattr(leaf, "select_dtypes"):
+            leaf = leaf.select_dtypes("number")
+        if not isinstance(leaf, float | np.generic | np.ndarray | jax.Array) and not hasattr(leaf, "iloc"):
+            continue
+        values = np.asarray(_own_copy(leaf))
+        if values.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
+            first = tuple(map(int, np.argwhere(~finite)[0]))
+            where = f", first at index {', '.join(map(str, first))}" if first else ""
+            return f"{root}{jax.tree_util.keystr(path)} has {(~finite).sum()} NaN or infinite value(s){where}"
+    return None

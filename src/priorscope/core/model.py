@@ -1,0 +1,228 @@
+"""The model: a density, its data, a baseline prior, and labels for all of them."""
+
+import copy
+import itertools
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from priorscope.core.dataflow import Dataflow
+from priorscope.core.definition import Definition, define_from_functions
+from priorscope.core.density import Arrays
+from priorscope.core.labels import Block, unknown
+from priorscope.core.runtime import float64
+from priorscope.core.statistics import Statistic, means_of, parse_statistics
+
+MAX_PARAMETERS = 100_000
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """What the traced density reveals about memory and supports."""
+
+    per_draw: int  # the largest array that depends on the parameters
+    per_hyper: Mapping[str, int]  # the largest that depends on each hyperparameter
+    thresholds: frozenset[str]  # hyperparameters that are compared with a parameter
+
+
+class Model:
+    """A Bayesian model from pure JAX functions. Models are immutable.
+
+    Parameters
+    ----------
+    log_prior
+        ``f(parameters, hypers)``. Both are dicts of arrays. Normalise it if you will ask for the evidence.
+    log_likelihood
+        ``g(parameters, data)``, pointwise or summed.
+    init
+        A valid value of each parameter, which also gives its shape.
+    prior
+        The baseline value of each hyperparameter.
+    data
+        Any pytree, passed to ``log_likelihood``. A data frame arrives as a dict of its columns.
+    constraints
+        NumPyro constraints by parameter or hyperparameter name. A support that moves with the prior is
+        a function, such as ``lambda hypers: constraints.interval(0, hypers["theta.high"])``.
+    coords
+        Names along each axis of a parameter or hyperparameter, such as ``{"beta": [["a", "b"]]}``.
+        ``beta.loc`` takes the names of ``beta`` if it has the same shape.
+    """
+
+    @float64()
+    def __init__(
+        self,
+        log_prior: Callable[[Arrays, Arrays], Any],
+        log_likelihood: Callable[[Arrays, Any], Any],
+        init: Mapping[str, Any],
+        prior: Mapping[str, Any],
+        data: Any = None,
+        constraints: Mapping[str, Any] | None = None,
+        coords: Mapping[str, Sequence[Any]] | None = None,
+    ) -> None:
+        self._adopt(
+            define_from_functions(
+                log_prior, log_likelihood, init, prior, data, constraints or {}, coords or {}
+            )
+        )
+
+    @classmethod
+    @float64()
+    def from_definition(cls, definition: Definition) -> Self:
+        """The model of a finished definition; how adapters and built-in models make theirs."""
+        model = cls.__new__(cls)
+        model._adopt(definition)
+        return model
+
+    def _adopt(self, definition: Definition) -> None:
+        if definition.density.size > MAX_PARAMETERS:
+            raise ValueError(
+                f"The model has {definition.density.size:,} parameters, and the limit is {MAX_PARAMETERS:,}."
+            )
+        self.definition = definition
+        self.density, self.data, self.space = definition.density, definition.data, definition.space
+        self.theta = definition.theta
+        self.quantities = dict(definition.quantities)
+        self.derived: tuple[tuple[str, Callable[[Arrays], Any]], ...] = ()
+        # NUL cannot occur in a hyperparameter's name.
+        flow = Dataflow(
+            lambda tagged, data: self.density.evaluate(tagged.pop("\0"), tagged, data),
+            {"\0": definition.start, **self.space.unflatten(self.theta)},
+            self.data,
+        )
+        self.footprint = Footprint(
+            max(flow.largest("\0"), self.density.size),
+            {name: flow.largest(name) for name in self.space.blocks},
+            flow.compared_with("\0"),
+        )
+
+    @property
+    def prior(self) -> dict[str, Any]:
+        """The baseline value of each hyperparameter, as a copy."""
+        arrays = self.space.unflatten(self.theta.copy())
+        return {name: value if value.ndim else float(value) for name, value in arrays.items()}
+
+    @float64()
+    def with_prior(self, changes: Mapping[str, Any]) -> Self:
+        """A new model with these hyperparameters. Keys are whole names or element labels; a scalar broadcasts."""
+        model = copy.copy(self)
+        model.theta = self.space.assign(self.theta, changes)
+        if fault := self.definition.fault(model.theta):
+            raise ValueError(f"The prior is not valid: {fault}.")
+        return model
+
+    @float64()
+    def with_quantities(self, **functions: Callable[[Arrays], Any]) -> Self:
+        """A new model with each ``fn(parameters)`` as a quantity. It also sees the earlier quantities."""
+        model = copy.copy(self)
+        for name, fn in functions.items():
+            if name in model.quantities:
+                raise ValueError(f"The model already has a quantity {name!r}. Choose another name.")
+            if not callable(fn):
+                raise TypeError(f"Quantity {name!r} must be a function of the parameters; got {fn!r}.")
+            # A new function object, so that no cached trace of ``fn`` outlives what it closes over.
+            model.derived = (*model.derived, (name, lambda values, fn=fn: fn(values)))  # type: ignore[misc]
+            point = (self.definition.start, self.space.unflatten(self.theta), self.data)
+            try:
+                shape = jax.eval_shape(model.values, *point)[name].shape
+            except KeyError as error:
+                raise unknown(f"parameter in quantity {name!r}:", error.args[0], model.quantities) from None
+            model.quantities = model.quantities | {name: Block.of_shape(name, shape)}
+        return model
+
+    def log_density(
+        self, parameters: Mapping[str, Any], hypers: Mapping[str, Any] | None = None
+    ) -> jax.Array:
+        """The log joint density, as a pure function for your own ``jit``, ``vmap`` and ``grad``.
+
+        It runs at your precision. Hyperparameters that you leave out keep their baseline values.
+        """
+        if missing := self.density.shapes.keys() - parameters.keys():
+            raise ValueError(f"log_density needs a value for {', '.join(sorted(missing))}.")
+        for name in (hypers or {}).keys() - self.space.blocks.keys():
+            raise unknown("hyperparameter", name, self.space.blocks)
+        return self.density.log_density(
+            {name: jnp.asarray(parameters[name], float) for name in self.density.shapes},
+            {
+                name: jnp.broadcast_to(jnp.asarray(value, float), self.space.blocks[name].shape)
+                for name, value in {**self.prior, **(hypers or {})}.items()
+            },
+            jax.tree.map(jnp.asarray, self.data),
+        )
+
+    def values(self, z: jax.Array, hypers: Arrays, data: Any) -> Arrays:
+        """Every parameter and quantity at one unconstrained point."""
+        values = dict(self.density.evaluate(z, hypers, data).values)
+        for name, fn in self.derived:
+            values[name] = jnp.asarray(fn(dict(values)), z.dtype)
+        return values
+
+    def statistics(self, requests: str | Iterable[str] | None = None) -> tuple[Statistic, ...]:
+        """Parse statistics. The default is the mean of every parameter and headline quantity."""
+        if requests is None:
+            return means_of(
+                [block for name, block in self.quantities.items() if name not in self.definition.minor]
+            )
+        statistics = parse_statistics(requests, self.quantities)
+        if any(statistic.kind == "log_evidence" for statistic in statistics):
+            self._require_proper_prior()
+        return statistics
+
+    @float64()
+    def _require_proper_prior(self) -> None:
+        """Refuse a prior whose density does not fall off along some unconstrained coordinate."""
+        if self.definition.domains_complete:
+            return
+        start, hypers = self.definition.start, self.space.unflatten(self.theta)
+
+        def log_prior(at: int, offset: float) -> float:
+            z = start.copy()
+            z[at] += offset
+            return float(self.density.log_parts(z, hypers, self.data)[0])
+
+        first = 0
+        for name, shape in self.density.shapes.items():
+            # A long array is taken to have one kind of prior throughout.
+            for at, sign in itertools.product(range(first, first + min(math.prod(shape), 200)), (1, -1)):
+                heights = [log_prior(at, sign * offset) for offset in (200.0, 400.0, 1e12)]
+                heights = heights if math.isfinite(heights[2]) else heights[:2]
+                if math.isfinite(heights[-1]) and heights[-1] >= heights[-2] - 1e-9:
+                    raise ValueError(
+                        f"The prior of {name!r} is improper, so there is no evidence. Give it a proper prior."
+                    )
+            first += math.prod(shape)
+
+    @float64()
+    def hyper_units(self) -> np.ndarray:
+        """The natural size of one unit of each hyperparameter label, at the baseline."""
+        spreads = self.density.spreads(self.definition.start, self.space.unflatten(self.theta), self.data)
+        return self.space.units(self.theta, spreads)
+
+    def __repr__(self) -> str:
+        def listed(blocks: Mapping[str, Block]) -> str:
+            return ", ".join(
+                name + (str(list(block.shape)) if block.axes else "") for name, block in blocks.items()
+            )
+
+        with np.printoptions(precision=4, threshold=8, linewidth=10_000):
+            prior = [
+                f"    {name} = {np.asarray(value)}".replace("\n", "") for name, value in self.prior.items()
+            ]
+        notes = [f"  Note: {note}" for note in self.definition.notes]
+        return "\n".join(
+            [self.definition.title, f"  quantities: {listed(self.quantities)}", "  prior:", *prior, *notes]
+        )
+
+
+def require_model(model: Any, verb: str) -> Model:
+    """``model`` itself, or an error that says how to make one."""
+    if not isinstance(model, Model):
+        raise TypeError(
+            f"{verb} needs a priorscope model; got {type(model).__name__}. Make one with ps.from_numpyro, "
+            "ps.Model or ps.models."
+        )
+    return model

@@ -1,0 +1,1 @@
+"""Turn an unchanged NumPyro model into a priorscope model."""

@@ -1,0 +1,1 @@
+"""Emulators of a smooth function on the unit cube, from noisy values and gradients."""

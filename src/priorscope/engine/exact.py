@@ -1,0 +1,61 @@
+"""Answer a question from a model's closed form."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from priorscope.core.model import Model
+from priorscope.engine.question import Answer, Question
+from priorscope.numerics.marginals import quantile
+
+
+def has_exact_answer(model: Model, question: Question) -> bool:
+    """Whether the closed form covers every statistic."""
+    form = model.density.closed_form
+    return bool(form and question.statistics) and all(
+        form is not None and (statistic.kind == "log_evidence" or statistic.quantity in form.covers)
+        for statistic in question.statistics
+    )
+
+
+def exact_answer(model: Model, question: Question, theta: jax.Array, data: Any) -> Answer:
+    """Evaluate the closed form and differentiate it."""
+    form = model.density.closed_form
+    assert form is not None
+    groups: dict[tuple[str, str], list[int]] = {}
+    for at, statistic in enumerate(question.statistics):
+        groups.setdefault((statistic.kind, statistic.quantity), []).append(at)
+
+    def evaluate(amounts: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+        hypers = question.shift(model.space, theta, amounts)
+        marginals = form.marginals(hypers, data)
+        values, sds = jnp.zeros(len(question.statistics)), jnp.ones(len(question.statistics))
+        for (kind, name), places in groups.items():
+            rows, statistics = np.array(places), [question.statistics[at] for at in places]
+            if kind == "log_evidence":
+                values = values.at[rows].set(form.log_evidence(hypers, data))
+                continue
+            entries = np.array([statistic.index for statistic in statistics])
+            levels = jnp.array([statistic.level for statistic in statistics])
+            marginal = jax.tree.map(
+                lambda array, entries=entries: array.reshape(-1)[entries], marginals[name]
+            )
+            if kind == "quantile":
+                value = quantile(marginal, levels)
+            elif kind == "probability":
+                value = marginal.tail(
+                    levels, np.array([">" in statistic.comparison for statistic in statistics])
+                )
+            else:
+                value = (
+                    marginal.mean() if kind == "mean" else marginal.variance() ** (0.5 if kind == "sd" else 1)
+                )
+            values, sds = values.at[rows].set(value), sds.at[rows].set(jnp.sqrt(marginal.variance()))
+        return values, (values, sds)
+
+    jacobian, (values, sds) = jax.jacfwd(evaluate, has_aux=True)(jnp.zeros(len(question.directions)))
+    estimate = jnp.concatenate([values[:, None], jacobian], axis=1)
+    variance = jnp.zeros(estimate.shape + estimate.shape[1:] * question.covariance)
+    return Answer(estimate, variance, jnp.zeros_like(estimate), sds)

@@ -1,0 +1,97 @@
+"""Compile stages once, and run chunks of jobs through them on every core or on the GPU."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import jax
+import numpy as np
+import scipy.linalg  # noqa: F401  JAX calls SciPy's LAPACK, which must be loaded before its threads can be limited.
+from threadpoolctl import ThreadpoolController
+
+from priorscope.core.model import Model
+from priorscope.core.runtime import compiler_options, float64
+from priorscope.engine.methods import Job, Stage
+
+_MAX_PROGRAMS = 64  # per model; the least recently used goes first
+
+
+def cores() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+@contextmanager
+def workers() -> Iterator[ThreadPoolExecutor]:
+    """A thread per core. BLAS gets one thread meanwhile, as its own pool would spin against them."""
+    pool = ThreadPoolExecutor(cores(), "priorscope")
+    try:
+        with _libraries().limit(limits=1, user_api="blas"):
+            yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+class Pipeline:
+    """Stages compiled for chunks of ``size`` jobs. Their outputs stay on the device in between.
+
+    ``given`` holds outputs that are already known, such as the draws of a fit.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        stages: Sequence[Stage],
+        example: Job,
+        size: int,
+        pool: ThreadPoolExecutor,
+        given: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._stages, self._size, self._given = stages, size, dict(given or {})
+        self._data = jax.device_put((model.data, model.definition.start))
+        signature = tuple((leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(self._data))
+        programs, shapes = model.density.programs, dict(self._given)
+        self._compiled: list[Future[Any]] = []
+        for stage in stages:
+            key = (stage.name, stage.identity, size, signature, jax.default_backend())
+            entry = programs.pop(key, None)
+            if entry is None or entry[0].cancelled():
+                inputs = (self._stack([example]), self._data, *(shapes[name] for name in stage.needs))
+                lowered = jax.jit(self._batched(stage)).lower(*inputs)
+                # XLA compiles one stage while Python traces the next.
+                entry = pool.submit(lowered.compile, compiler_options(hot=True)), lowered.out_info
+            programs[key] = entry
+            self._compiled.append(entry[0])
+            shapes[stage.name] = entry[1]
+        while len(programs) > _MAX_PROGRAMS:
+            del programs[next(iter(programs))]
+
+    def _batched(self, stage: Stage) -> Callable[..., Any]:
+        if self._size == 1:
+            return stage.fn
+        return jax.vmap(stage.fn, (0, None, *(0 for _ in stage.needs)))
+
+    def _stack(self, jobs: Sequence[Job]) -> Job:
+        if self._size == 1:
+            return jax.tree.map(np.asarray, jobs[0])
+        padded = [*jobs, *[jobs[0]] * (self._size - len(jobs))]
+        return jax.tree.map(lambda *leaves: np.stack(leaves), *padded)
+
+    @float64()
+    def run(self, jobs: Sequence[Job], keep: Callable[[dict[str, Any]], Any]) -> Any:
+        """``keep(outputs by stage)`` for one chunk, as NumPy arrays whose first axis runs over ``jobs``."""
+        stacked, outputs = self._stack(jobs), dict(self._given)
+        for stage, compiled in zip(self._stages, self._compiled, strict=True):
+            outputs[stage.name] = compiled.result()(
+                stacked, self._data, *(outputs[name] for name in stage.needs)
+            )
+        kept = jax.device_get(keep(outputs))
+        return jax.tree.map(lambda array: array[None] if self._size == 1 else array[: len(jobs)], kept)

@@ -1,0 +1,224 @@
+"""The engine: give every prior in a batch as much effort as it needs, within limits."""
+
+import hashlib
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import numpy as np
+from tqdm.auto import tqdm
+
+from priorscope.core.checks import whole_number
+from priorscope.core.model import Model
+from priorscope.core.runtime import float64
+from priorscope.engine.methods import Job, Plan, choose_ladder
+from priorscope.engine.programs import Pipeline, cores, workers
+from priorscope.engine.question import Question
+from priorscope.engine.tally import Estimates, Precision, Tally
+from priorscope.numerics.batching import STEP_ENTRIES
+from priorscope.numerics.chains import Draws, Mixing, mixing
+
+# One round of sampling. More precision means more rounds of the same compiled program.
+ROUND_CHAINS, ROUND_DRAWS = 8, 256
+MAX_DRAW_ENTRIES = 2**28  # draws times parameters or statistics, for one prior
+MAX_JACOBIAN_ENTRIES = 2**22
+_BLOCK_ENTRIES = 2**22  # of the running sums over a block of priors
+
+
+def make_plan(
+    model: Model,
+    question: Question,
+    method: str = "auto",
+    estimator: str = "auto",
+    chains: int = ROUND_CHAINS,
+    draws: int = ROUND_DRAWS,
+) -> Plan:
+    """Choose the samplers, and refuse a request that is too large before anything is allocated."""
+    ladder = choose_ladder(model, question, method, estimator)
+    statistics, columns = len(question.statistics), 1 + len(question.directions)
+    if statistics * columns > MAX_JACOBIAN_ENTRIES:
+        raise ValueError(
+            f"{statistics:,} statistics by {columns - 1:,} hyperparameters is more than the limit of "
+            f"{MAX_JACOBIAN_ENTRIES:,} entries. Name fewer statistics or hyperparameters."
+        )
+    width = max(model.density.size * (columns if estimator == "pathwise" else 1), statistics, columns)
+    if chains * draws * width > MAX_DRAW_ENTRIES:
+        raise ValueError(
+            f"{chains * draws:,} draws of {width:,} numbers each would take {chains * draws * width / 2**27:,.1f} GB; "
+            f"the limit is {MAX_DRAW_ENTRIES / 2**27:g} GB. Ask for fewer draws, statistics or hyperparameters."
+        )
+    return Plan(model, question, ladder, "score" if estimator == "auto" else estimator, chains, draws)
+
+
+def stream_key(seed: int, theta: np.ndarray, rung: int, round_index: int) -> np.ndarray:
+    """The random stream of one round. It depends on the prior and the seed, not on a place in the batch."""
+    # Adding zero turns -0.0 into 0.0.
+    message = f"{seed},{rung},{round_index},".encode() + (theta + 0.0).astype("<f8").tobytes()
+    return np.frombuffer(hashlib.blake2b(message, digest_size=8).digest(), "<u4").astype(np.uint32)
+
+
+def rounds_for(draws: int | None, default: Precision) -> Precision:
+    """``default``, or a fixed effort of at least ``draws`` draws per prior."""
+    if draws is None:
+        return default
+    rounds = math.ceil(whole_number(draws, "draws", 1, 10**8) / (ROUND_CHAINS * ROUND_DRAWS))
+    return Precision(default.target, min_rounds=rounds, max_rounds=rounds)
+
+
+class Engine:
+    """Answers one plan at any number of priors. Make one with ``engine``."""
+
+    def __init__(
+        self, plan: Plan, seed: int, batch_size: int | None, pool: ThreadPoolExecutor, bar: tqdm
+    ) -> None:
+        self.plan, self.pool, self.bar = plan, pool, bar
+        self._seed, self._batch_size = seed, batch_size
+        self._pipelines: dict[tuple[str, int], Pipeline] = {}
+
+    @property
+    def block_length(self) -> int:
+        """How many priors to pass to ``evaluate`` at a time so that memory stays flat."""
+        question = self.plan.question
+        entries = len(question.statistics) * (1 + len(question.directions)) + self.plan.model.space.size
+        return int(np.clip(_BLOCK_ENTRIES // entries, 1, 4096))
+
+    def evaluate(self, thetas: np.ndarray, precision: Precision) -> Estimates:
+        """Estimates at each row of ``thetas``. A prior that is invalid or fails is marked, and harms no other."""
+        return self._climb(thetas, precision, lambda outputs: None)[0]
+
+    def sample(self, theta: np.ndarray) -> tuple[Estimates, Draws]:
+        """The diagnostics and draws of one round at one prior."""
+        estimates, draws = self._climb(theta[None], Precision(math.inf), lambda outputs: outputs["sample"][0])
+        return estimates, jax.tree.map(lambda array: array[0], draws)
+
+    def reduce(self, theta: np.ndarray, draws: Draws, method: str) -> Estimates:
+        """Estimates from draws that were made earlier."""
+        plan, job = self.plan, Job(theta, stream_key(self._seed, theta, 0, 0), self.plan.ladder[0].effort)
+        stages = [
+            plan.reduction()._replace(
+                name="mixing",
+                identity=(plan.chains, plan.draws),
+                fn=lambda job, data, given: mixing(given[0]),
+            ),
+            plan.reduction(),
+        ]
+        pipeline = Pipeline(plan.model, stages, job, 1, self.pool, {"sample": (draws, Mixing(0.0, 0.0, 0))})  # type: ignore[arg-type]
+        tally = Tally(1, plan.question, plan.chains, plan.draws)
+        tally.add(
+            np.zeros(1, int), *pipeline.run([job], lambda outputs: (outputs["answer"], outputs["mixing"]))
+        )
+        return tally.estimates(np.ones(1, bool), np.array([method]))
+
+    def _climb(
+        self, thetas: np.ndarray, precision: Precision, extra: Callable[[Any], Any]
+    ) -> tuple[Estimates, Any]:
+        """Add rounds where precision is short, and move up the ladder where chains have not mixed."""
+        plan, definition = self.plan, self.plan.model.definition
+        valid = plan.model.space.valid(thetas)
+        if not definition.domains_complete:
+            valid[valid] = [definition.fault(theta) is None for theta in thetas[valid]]
+        if plan.ladder[0].method == "exact":
+            precision = Precision(math.inf, max_rounds=1)
+        tally, rungs = Tally(len(thetas), plan.question, plan.chains, plan.draws), np.zeros(len(thetas), int)
+        wanted, last = np.where(valid, precision.min_rounds, 0), None
+        self.bar.update(int((~valid).sum()))
+
+        def keep(outputs: dict[str, Any]) -> Any:
+            return (
+                outputs.get("answer"),
+                outputs["sample"][1] if "sample" in outputs else None,
+                extra(outputs),
+            )
+
+        while (due := wanted - tally.rounds).max() > 0:
+            work = [
+                (prior, int(tally.rounds[prior]) + more)
+                for prior in np.flatnonzero(due > 0)
+                for more in range(due[prior])
+            ]
+            for method in dict.fromkeys(rung.method for rung in plan.ladder):
+                mine = [(prior, index) for prior, index in work if plan.ladder[rungs[prior]].method == method]
+                jobs = [
+                    Job(
+                        thetas[prior],
+                        stream_key(self._seed, thetas[prior], rungs[prior], index),
+                        plan.ladder[rungs[prior]].effort,
+                    )
+                    for prior, index in mine
+                ]
+                for chunk, (answer, diagnostics, last) in self._dispatch(method, jobs, keep):  # noqa: B007
+                    priors = np.array([prior for prior, _ in mine[chunk]])
+                    tally.add(priors, answer, diagnostics)
+                    self.bar.update(sum(index == 0 and rungs[prior] == 0 for prior, index in mine[chunk]))
+            mixed = tally.mixed()
+            wanted = np.where(valid & mixed, tally.rounds_wanted(precision), tally.rounds)
+            # A density that is not finite gets one more try; poor mixing gets the whole ladder.
+            retry = valid & ~mixed & (rungs + 1 < len(plan.ladder)) & (tally.sampled() | (rungs == 0))
+            tally.reset(retry)
+            rungs[retry], wanted[retry] = rungs[retry] + 1, precision.min_rounds
+            self.bar.set_postfix_str(
+                f"refining {count}" if (count := int((wanted > tally.rounds).sum())) else ""
+            )
+        return tally.estimates(valid, np.array([rung.method for rung in plan.ladder])[rungs]), last
+
+    def _dispatch(
+        self, method: str, jobs: Sequence[Job], keep: Callable[[Any], Any]
+    ) -> Iterator[tuple[slice, Any]]:
+        """Run jobs in chunks, in order, with only a few chunks in flight."""
+        if not jobs:
+            return
+        size = self._chunk_size(method, len(jobs))
+        if (method, size) not in self._pipelines:
+            self._pipelines[method, size] = Pipeline(
+                self.plan.model, self.plan.stages(method), jobs[0], size, self.pool
+            )
+        pipeline = self._pipelines[method, size]
+        limit = 8 * cores() if jax.default_backend() == "cpu" else 2
+        flying: deque[tuple[slice, Future[Any]]] = deque()
+        for start in range(0, len(jobs), size):
+            chunk = slice(start, start + size)
+            flying.append((chunk, self.pool.submit(pipeline.run, jobs[chunk], keep)))
+            while flying and (len(flying) >= limit or chunk.stop >= len(jobs)):
+                done, future = flying.popleft()
+                yield done, future.result()
+
+    def _chunk_size(self, method: str, jobs: int) -> int:
+        """Priors per compiled call. A CPU core is kept busy by one prior's chains; a GPU needs many priors."""
+        if self._batch_size:
+            return self._batch_size
+        if jax.default_backend() == "cpu":
+            return 1
+        plan = self.plan
+        draws, question = plan.chains * plan.draws, plan.question
+        held = draws * (plan.model.density.size + 3 * len(question.statistics) + len(question.directions))
+        working = min(STEP_ENTRIES, draws * plan.model.footprint.per_draw)
+        memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 2**33)
+        # Powers of four keep the number of compiled sizes small.
+        fits = 4 ** int(math.log(max(memory / (64 * (held + working)), 1), 4))
+        return min(fits, 4 ** math.ceil(math.log(max(jobs, 16), 4)), 4096)
+
+
+@contextmanager
+def engine(
+    plan: Plan,
+    *,
+    seed: int,
+    progress: bool | None,
+    title: str,
+    total: int | None = None,
+    batch_size: int | None = None,
+) -> Iterator[Engine]:
+    """An engine with its threads and its progress bar, which by default shows on a terminal or in a notebook."""
+    seed = whole_number(seed, "seed", 0, 2**64)
+    batch_size = None if batch_size is None else whole_number(batch_size, "batch_size", 1, 2**16)
+    hidden = None if progress is None else not progress
+    with (
+        float64(),
+        workers() as pool,
+        tqdm(total=total, desc=title, unit="prior", disable=hidden, leave=False) as bar,
+    ):
+        yield Engine(plan, seed, batch_size, pool, bar)

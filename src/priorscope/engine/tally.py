@@ -1,0 +1,168 @@
+"""Pool rounds of sampling, and judge each prior's convergence and precision."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from priorscope.core.statistics import in_units, statistic_units
+from priorscope.engine.question import Answer, Question
+from priorscope.numerics.chains import BATCHES, Mixing
+
+OK, UNRESOLVED, FAILED, INVALID = "ok", "unresolved", "failed", "invalid"
+
+# Limits for convergence: autocorrelation times in draws, and the share of draws that diverged.
+MAX_BATCH_TIME, MAX_CHAIN_TIME, MAX_DIVERGENT = 8.0, 13.0, 0.001
+
+
+def has_mixed(batch_time: Any, chain_time: Any, divergences: Any, draws: int) -> Any:
+    """Whether rounds of ``draws`` draws, with these mean diagnostics, have converged."""
+    # Short batches cannot show a long autocorrelation time, so they are held to a shorter one.
+    batch_limit = min(MAX_BATCH_TIME, max(draws / BATCHES / 8, 4.0))
+    return (
+        (batch_time <= batch_limit) & (chain_time <= MAX_CHAIN_TIME) & (divergences <= MAX_DIVERGENT * draws)
+    )
+
+
+@dataclass(frozen=True)
+class Precision:
+    """Rounds are added until every Monte Carlo error is within its target, in the standard units."""
+
+    target: float
+    hyper_units: np.ndarray | None = None  # if given, derivatives have a target too
+    min_rounds: int = 1
+    max_rounds: int = 16
+
+
+class Estimates(NamedTuple):
+    """The engine's result. The first axis runs over priors; column 0 is the value, the rest its derivatives."""
+
+    estimate: np.ndarray  # (priors, statistics, columns)
+    mcse: np.ndarray
+    covariance: np.ndarray | None  # (priors, statistics, columns, columns)
+    sd: np.ndarray  # (priors, statistics)
+    unit: np.ndarray
+    status: np.ndarray
+    method: np.ndarray
+    draws: np.ndarray
+    ess: np.ndarray  # before variance reduction
+    rhat: np.ndarray
+    divergences: np.ndarray
+
+    @classmethod
+    def join(cls, parts: "list[Estimates]") -> "Estimates":
+        """The estimates of several batches of priors, one after another."""
+        fields: list[Any] = [
+            None if field[0] is None else np.concatenate(field) for field in zip(*parts, strict=True)
+        ]
+        return cls(*fields)
+
+
+class Tally:
+    """Running sums over the rounds of each prior at its current rung."""
+
+    def __init__(self, priors: int, question: Question, chains: int, draws: int) -> None:
+        self._question, self._chain_length, self._round_draws = question, draws, chains * draws
+        self._kinds = [statistic.kind for statistic in question.statistics]
+        shape = (priors, len(question.statistics), 1 + len(question.directions))
+        self.rounds = np.zeros(priors, int)
+        self._mean, self._scatter, self._resolution = np.zeros(shape), np.zeros(shape), np.zeros(shape)
+        self._variance = np.zeros(shape + shape[2:] * question.covariance)
+        self._sd, self._mixing = np.zeros(shape[:2]), np.zeros((priors, len(Mixing._fields)))
+
+    def reset(self, priors: np.ndarray) -> None:
+        for total in (
+            self.rounds,
+            self._mean,
+            self._scatter,
+            self._resolution,
+            self._variance,
+            self._sd,
+            self._mixing,
+        ):
+            total[priors] = 0
+
+    @np.errstate(invalid="ignore", over="ignore")
+    def add(self, priors: np.ndarray, answer: Answer | None, mixing: Mixing | None) -> None:
+        """Add one round for each entry of ``priors``, which may repeat."""
+        for at, prior in enumerate(priors):
+            self.rounds[prior] += 1
+            if mixing:
+                self._mixing[prior] += [field[at] for field in mixing]
+            if answer:
+                step = answer.estimate[at] - self._mean[prior]
+                self._mean[prior] += step / self.rounds[prior]
+                self._scatter[prior] += step * (answer.estimate[at] - self._mean[prior])
+                self._variance[prior] += answer.variance[at]
+                self._resolution[prior] += answer.resolution[at]
+                self._sd[prior] += answer.sd[at]
+
+    def _per_round(self, total: np.ndarray) -> np.ndarray:
+        return total / np.maximum(self.rounds, 1).reshape(-1, *[1] * (total.ndim - 1))
+
+    def mixed(self) -> np.ndarray:
+        """Whether each prior's chains pass their diagnostics."""
+        return has_mixed(*self._per_round(self._mixing).T, self._round_draws)
+
+    def sampled(self) -> np.ndarray:
+        """Whether each prior's draws and densities are finite."""
+        return np.isfinite(self._mixing).all(1)
+
+    @np.errstate(invalid="ignore", over="ignore")
+    def _errors(self) -> tuple[np.ndarray, np.ndarray]:
+        """The pooled variances of the estimates, and the part of them that comes from within the rounds."""
+        pooled = self._per_round(self._per_round(self._variance))
+        within = np.diagonal(pooled, axis1=-2, axis2=-1) if self._question.covariance else pooled
+        freedom = np.maximum(self.rounds - 1, 1)[:, None, None]
+        between = self._per_round(self._scatter) / freedom
+        # Rounds that disagree far beyond their own errors have met different parts of the posterior.
+        variance = np.where(between * freedom > within * special.chdtri(freedom, 1e-4), between, within)
+        return variance + self._per_round(self._per_round(self._resolution)) ** 2, within
+
+    def _units(self) -> np.ndarray:
+        return statistic_units(self._kinds, self._mean[..., 0], self._per_round(self._sd))
+
+    def rounds_wanted(self, precision: Precision) -> np.ndarray:
+        """The total number of rounds that would meet ``precision``, growing at most fourfold."""
+        scaled = in_units(np.sqrt(self._errors()[0]), self._units()[..., None])
+        excess = scaled[..., 0] / precision.target
+        if precision.hyper_units is not None:
+            size = in_units(np.abs(self._mean[..., 1:]), self._units()[..., None]) * precision.hyper_units
+            # A large derivative needs the same relative precision as one of a half.
+            allowed = precision.target * np.fmax(1.0, 2 * size)
+            excess = np.fmax(
+                excess, np.fmax.reduce(scaled[..., 1:] * precision.hyper_units / allowed, axis=-1, initial=0)
+            )
+        growth = np.fmax.reduce(excess, axis=1, initial=0).clip(max=2.0) ** 2
+        return np.ceil(self.rounds * growth).astype(int).clip(precision.min_rounds, precision.max_rounds)
+
+    def estimates(self, valid: np.ndarray, methods: np.ndarray) -> Estimates:
+        """The pooled result. Priors that are invalid, or whose sampler failed, get NaN."""
+        estimate, (variance, within) = self._mean.copy(), self._errors()
+        probabilities = self._question.select("probability")
+        estimate[:, probabilities, 0] = estimate[:, probabilities, 0].clip(0, 1)
+        sd, unit, covariance = self._per_round(self._sd), self._units(), None
+        if self._question.covariance:
+            extra = (variance - within)[..., None] * np.eye(variance.shape[-1])
+            covariance = self._per_round(self._per_round(self._variance)) + extra
+        estimate[~(valid & self.sampled())] = np.nan
+        variance[~np.isfinite(estimate)] = np.nan
+        finite = self.sampled() & np.isfinite(estimate[..., 0]).all(1)
+        status = np.select([~valid, ~finite, ~self.mixed()], [INVALID, FAILED, UNRESOLVED], OK)
+        sampled = valid & (methods != "exact")
+        batch_time, chain_time, _ = np.where(sampled, self._per_round(self._mixing).T, np.nan)
+        draws = np.where(sampled, self.rounds * self._round_draws, 0)
+        return Estimates(
+            estimate,
+            np.sqrt(variance),
+            covariance,
+            sd,
+            unit,
+            status,
+            methods,
+            draws,
+            draws / batch_time.clip(1.0),
+            np.sqrt(1 + (chain_time - 1).clip(0) / (self._chain_length / 2)),
+            np.nan_to_num(self._mixing[:, 2]).astype(int),
+        )

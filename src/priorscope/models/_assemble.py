@@ -1,0 +1,55 @@
+"""Put a built-in model together from its density, labels and default prior."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from priorscope.core.definition import Definition
+from priorscope.core.density import Density
+from priorscope.core.hypers import DEFINITE, POSITIVE, REAL, Domain, HyperSpace
+from priorscope.core.labels import Block
+from priorscope.core.model import Model
+
+M = TypeVar("M", bound=Model)
+Default = tuple[Block, Domain, Any]
+
+
+def normal_prior(block: Block, loc: Any, scale: Any) -> list[Default]:
+    """``<name>.loc`` and ``<name>.scale``, labelled like the parameter."""
+    return [
+        (Block(f"{block.name}.loc", block.axes, block.pattern), REAL, loc),
+        (Block(f"{block.name}.scale", block.axes, block.pattern), POSITIVE, scale),
+    ]
+
+
+def inverse_wishart_prior(block: Block, residual_covariance: np.ndarray) -> list[Default]:
+    """The weakest inverse Wishart with a mean, and that mean is the residual variances."""
+    size = len(residual_covariance)
+    return [
+        (Block(f"{block.name}.concentration"), Domain(low=size - 1.0), size + 2.0),
+        (
+            Block(f"{block.name}.scale_matrix", block.axes, "symmetric"),
+            DEFINITE,
+            np.diag(np.diag(residual_covariance)),
+        ),
+    ]
+
+
+def assemble(
+    cls: type[M],
+    title: str,
+    density: Density,
+    data: Any,
+    quantities: Sequence[Block],
+    defaults: Sequence[Default],
+    start: Mapping[str, Any],
+) -> M:
+    """The model under its default prior. ``start`` holds a typical value of each parameter."""
+    space = HyperSpace([(block, domain) for block, domain, _ in defaults])
+    theta = space.flatten({block.name: value for block, _, value in defaults})
+    origin = density.locate(start, space.unflatten(theta), data)
+    blocks = {block.name: block for block in quantities}
+    return cls.from_definition(
+        Definition(title, density, data, space, theta, origin, blocks, domains_complete=True)
+    )

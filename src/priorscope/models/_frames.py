@@ -1,0 +1,126 @@
+"""From a data frame and a formula, or column names, to checked arrays."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from priorscope.core.labels import unknown
+
+MAX_COEFFICIENTS = 2000
+
+
+class Equation(NamedTuple):
+    response: str
+    terms: list[str]
+    y: np.ndarray
+    x: np.ndarray
+
+
+def as_frame(data: Any) -> pd.DataFrame:
+    """``data`` as a pandas frame with at least one row."""
+    if isinstance(data, Mapping):
+        data = pd.DataFrame(data)
+    elif hasattr(data, "to_pandas") and not isinstance(data, pd.DataFrame):
+        data = data.to_pandas()
+    if not isinstance(data, pd.DataFrame):
+        raise TypeError(f"data must be a data frame or a mapping of columns; got {type(data).__name__}.")
+    if data.empty:
+        raise ValueError("data has no rows.")
+    return data
+
+
+def refuse_rows(bad: np.ndarray, frame: pd.DataFrame, problem: str, remedy: str) -> None:
+    """Raise an error that counts the ``bad`` rows and names the first, if there are any."""
+    if bad.any():
+        raise ValueError(
+            f"{problem} in {bad.sum():,} row(s), first at index {frame.index[bad.argmax()]}. {remedy}"
+        )
+
+
+def _column(frame: pd.DataFrame, name: Any) -> pd.Series:
+    if name not in frame.columns:
+        raise unknown("column", name, map(str, frame.columns))
+    column = frame[name]
+    if isinstance(column, pd.DataFrame):
+        raise ValueError(f"data has several columns named {name!r}. Rename or drop all but one.")
+    refuse_rows(
+        column.isna().to_numpy(), frame, f"Column {name!r} is missing (NaN)", "Drop or impute those rows."
+    )
+    return column
+
+
+def _finite(values: np.ndarray, frame: pd.DataFrame, name: str) -> np.ndarray:
+    refuse_rows(~np.isfinite(values), frame, f"{name} is NaN or infinite", "Drop or mend those rows.")
+    return values
+
+
+def numeric_columns(frame: pd.DataFrame, names: Sequence[Any], argument: str) -> np.ndarray:
+    """The named columns as finite floats, shaped (rows, columns)."""
+    if isinstance(names, str) or len(set(names)) != len(names):
+        raise ValueError(f"{argument} must be a list of distinct column names; got {names!r}.")
+    values = np.empty((len(frame), len(names)))
+    for at, name in enumerate(names):
+        column = _column(frame, name)
+        if not pd.api.types.is_numeric_dtype(column):
+            raise ValueError(
+                f"Column {name!r} must be numeric, but holds {column.dtype}, such as {column.iloc[0]!r}."
+            )
+        values[:, at] = _finite(column.to_numpy(float), frame, f"Column {name!r}")
+    return values
+
+
+def read_formula(formula: str, frame: pd.DataFrame) -> Equation:
+    """The response and design matrix of ``"y ~ x1 + x2"``. No row is ever dropped."""
+    from formulaic import Formula, model_matrix
+    from formulaic.errors import FormulaicError
+
+    if not isinstance(formula, str) or formula.count("~") != 1:
+        raise ValueError(f"A formula looks like 'y ~ x1 + x2'; got {formula!r}.")
+    try:
+        for name in sorted(
+            Formula.from_spec(
+                formula, context={"__formulaic_variables_available__": list(frame.columns)}
+            ).required_variables
+        ):
+            if name in frame.columns or not _is_in_call(name, formula):
+                _refuse_numbers_as_text(_column(frame, str(name)), formula)
+        with np.errstate(all="ignore"):
+            response, design = model_matrix(formula, frame, na_action="ignore", context={})
+    except FormulaicError as error:
+        raise ValueError(f"Cannot read the formula {formula!r}: {error}") from None
+    if response.shape[1] != 1:
+        raise ValueError(
+            f"The response of {formula!r} must be one numeric column; it gives {list(response.columns)[:4]}."
+        )
+    if not 0 < design.shape[1] <= MAX_COEFFICIENTS:
+        raise ValueError(
+            f"{formula!r} gives {design.shape[1]:,} terms; there must be 1 to {MAX_COEFFICIENTS:,}."
+        )
+    name, terms = str(response.columns[0]), list(map(str, design.columns))
+    x = design.to_numpy(float, na_value=np.nan)
+    for at, term in enumerate(terms):
+        _finite(x[:, at], frame, f"Term {term!r}")
+    return Equation(
+        name, terms, _finite(response.to_numpy(float, na_value=np.nan)[:, 0], frame, f"Response {name!r}"), x
+    )
+
+
+def _is_in_call(name: str, formula: str) -> bool:
+    """Whether formulaic's "variable" may be a function or an attribute, which it resolves by itself."""
+    return "." in name or f"{name}(" in formula
+
+
+def _refuse_numbers_as_text(column: pd.Series, formula: str) -> None:
+    """A numeric column that was read as text would silently become hundreds of dummies."""
+    if pd.api.types.is_numeric_dtype(column) or isinstance(column.dtype, pd.CategoricalDtype):
+        return
+    levels = pd.Series(column.unique()).astype(str)
+    numeric = levels.str.fullmatch(r"\s*[-+$]?[\d.,\s]*\d[\d.,\s]*([eE][-+]?\d+)?%?\s*")
+    if numeric.mean() > 0.5 and f"C({column.name}" not in formula and f"C(`{column.name}`" not in formula:
+        odd = levels[pd.to_numeric(levels, errors="coerce").isna()]
+        raise ValueError(
+            f"Column {column.name!r} looks numeric but is text, such as {(odd if len(odd) else levels).iloc[0]!r}. "
+            f"Convert it, or write C({column.name}) if it is a category."
+        )

@@ -1,0 +1,188 @@
+"""A system of Gaussian regressions on sufficient statistics: the block under linear, sur and demand.
+
+Row t has residuals ``y_t − D_t φ ~ Normal(0, Σ)``, with independent normal priors on the free coefficients φ
+and an inverse Wishart on Σ. A QR decomposition shrinks the data to one pseudo-row per regressor, so neither
+the density nor a Gibbs sweep depends on the sample size.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy import special
+
+from priorscope.core.density import Arrays
+from priorscope.numerics.gibbs import Gibbs
+from priorscope.numerics.small import cholesky, solve_lower, solve_upper
+
+MAX_DESIGN_ENTRIES = 2**26
+
+
+class System(NamedTuple):
+    """The residual cross-products at φ are ``scatter + E.T @ E`` with ``E = response − design @ φ``."""
+
+    rows: Any
+    response: Any  # (pseudo-rows, equations)
+    design: Any  # (pseudo-rows, equations, coefficients)
+    scatter: Any  # (equations, equations)
+
+
+class Prior(NamedTuple):
+    loc: jax.Array
+    scale: jax.Array
+    df: jax.Array
+    scale_matrix: jax.Array
+
+
+def check_size(regressors: int, equations: int, coefficients: int) -> None:
+    """Refuse a system whose design would not fit in memory."""
+    if regressors * equations * coefficients > MAX_DESIGN_ENTRIES:
+        raise ValueError(
+            f"{equations:,} equations with {regressors:,} regressors and {coefficients:,} coefficients are too many: "
+            f"the product of the three may be at most {MAX_DESIGN_ENTRIES:,}."
+        )
+
+
+def compress(y: np.ndarray, x: np.ndarray, loadings: np.ndarray) -> System:
+    """Sufficient statistics for ``y ≈ x @ (loadings @ φ)``; loadings are (regressors, equations, coefficients)."""
+    regressors = x.shape[1]
+    triangle = np.linalg.qr(np.hstack([x, y]), mode="r")
+    fitted, rest = triangle[:regressors], triangle[regressors:, regressors:]
+    design = np.tensordot(fitted[:, :regressors], loadings, axes=1)
+    return System(np.array(float(len(y))), fitted[:, regressors:].copy(), design, rest.T @ rest)
+
+
+def cross_products(system: System, coefficients: Any) -> Any:
+    residuals = system.response - system.design @ coefficients
+    return system.scatter + residuals.T @ residuals
+
+
+def least_squares(system: System, covariance: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """Generalised least-squares coefficients and their standard errors, given the error covariance."""
+    equations, count = system.design.shape[1:]
+    whitener = np.eye(equations) if covariance is None else np.linalg.inv(np.linalg.cholesky(covariance))
+    design = np.einsum("ai,kif->kaf", whitener, system.design).reshape(-1, count)
+    norms = np.linalg.norm(design, axis=0)
+    norms[norms == 0] = 1.0
+    inverse = np.linalg.pinv(design / norms, rcond=1e-11) / norms[:, None]
+    return inverse @ (system.response @ whitener.T).reshape(-1), np.linalg.norm(inverse, axis=1)
+
+
+def residual_covariance(system: System, y: np.ndarray) -> np.ndarray:
+    """The least-squares residual covariance; where the fit is perfect, each response's own spread."""
+    equations, count = system.design.shape[1:]
+    freedom = system.rows - count / equations
+    covariance = cross_products(system, least_squares(system)[0]) / max(freedom, 1.0)
+    perfect = (np.diag(covariance) <= 1e-20 * np.mean(y**2, axis=0)) | (freedom < 1)
+    return np.diag(np.where(perfect, spread(y) ** 2, np.diag(covariance))) if perfect.any() else covariance
+
+
+def spread(columns: np.ndarray) -> np.ndarray:
+    """Each column's sd; for a constant one its size, or 1 if it is zero."""
+    size = np.abs(columns).max(0)
+    return np.where(np.ptp(columns, axis=0) > 0, columns.std(0), np.where(size > 0, size, 1.0))
+
+
+def default_coefficient_prior(y: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Locations and scales that follow the data's units: one sd of a regressor may move y by ten of its own."""
+    constant = (np.ptp(x, axis=0) == 0) & (x[0] != 0)
+    loc = np.zeros(x.shape[1])
+    if not constant.any():
+        return loc, 10 * np.hypot(spread(y), y.mean()) / spread(x)
+    scale = 10 * spread(y) / spread(x)
+    # The intercept must absorb the slopes' uncertainty at the regressors' means.
+    scale[constant] *= math.sqrt(1 + np.sum((x.mean(0) / spread(x))[~constant] ** 2))
+    loc[constant.argmax()] = y.mean() / x[0, constant.argmax()]
+    return loc, scale
+
+
+def _log_det_and_inverse(covariance: jax.Array) -> tuple[jax.Array, jax.Array]:
+    factor = cholesky(covariance)
+    inverse = solve_lower(factor, jnp.eye(len(factor)))
+    return 2 * jnp.sum(jnp.log(jnp.diag(factor))), inverse.T @ inverse
+
+
+def log_likelihood(system: System, coefficients: jax.Array, covariance: jax.Array) -> jax.Array:
+    log_det, precision = _log_det_and_inverse(covariance)
+    constant = len(covariance) * math.log(2 * math.pi)
+    return -0.5 * (
+        system.rows * (constant + log_det) + jnp.sum(precision * cross_products(system, coefficients))
+    )
+
+
+def log_prior(prior: Prior, coefficients: jax.Array, covariance: jax.Array) -> jax.Array:
+    """The normalised log density of the normal and inverse Wishart priors."""
+    size, (log_det, precision) = len(covariance), _log_det_and_inverse(covariance)
+    normal = -0.5 * ((coefficients - prior.loc) / prior.scale) ** 2 - jnp.log(
+        math.sqrt(2 * math.pi) * prior.scale
+    )
+    constant = prior.df * jnp.sum(jnp.log(jnp.diag(cholesky(prior.scale_matrix / 2))))
+    constant -= size * (size - 1) / 4 * math.log(math.pi) + jnp.sum(
+        special.gammaln((prior.df - np.arange(size)) / 2)
+    )
+    return (
+        jnp.sum(normal)
+        + constant
+        - 0.5 * ((prior.df + size + 1) * log_det + jnp.sum(prior.scale_matrix * precision))
+    )
+
+
+def two_block_gibbs(
+    system_of: Callable[[Any], System],
+    prior_of: Callable[[Arrays], Prior],
+    name: Callable[[jax.Array, jax.Array], Arrays],
+) -> Gibbs:
+    """Alternate Σ | φ and φ | Σ. ``name(φ, Σ)`` gives the model's parameters."""
+
+    def start(chain: jax.Array, hypers: Arrays, data: Any) -> jax.Array:
+        # Odd chains begin at the prior's mean and even ones at a perfect fit; a conflict has a mode near each.
+        system = system_of(data)
+        residuals = system.response - system.design @ prior_of(hypers).loc
+        return jnp.where(chain % 2 == 1, residuals, 0.0)
+
+    def noise(
+        key: jax.Array, shape: tuple[int, ...], hypers: Arrays, data: Any
+    ) -> tuple[jax.Array, jax.Array]:
+        system = system_of(data)
+        size, count = system.design.shape[1:]
+        normal_key, gamma_key = jax.random.split(key)
+        normal = jax.random.normal(normal_key, (*shape, count + size * size))
+        chi_square = 2 * standard_gamma(
+            gamma_key, (prior_of(hypers).df + system.rows - np.arange(size)) / 2, (*shape, size)
+        )
+        bartlett = jnp.tril(normal[..., count:].reshape(*shape, size, size), -1) + jnp.sqrt(chi_square)[
+            ..., None
+        ] * np.eye(size)
+        return normal[..., :count], bartlett
+
+    def sweep(
+        residuals: jax.Array, noise: Any, hypers: Arrays, data: Any
+    ) -> tuple[jax.Array, Arrays, jax.Array]:
+        system, prior, (normal, bartlett) = system_of(data), prior_of(hypers), noise
+        fixed = prior.scale_matrix + system.scatter
+        factor = cholesky(fixed + residuals.T @ residuals)
+        whitener = solve_upper(factor.T, bartlett)  # the precision is its product with its transpose
+        root = solve_lower(bartlett, factor.T)
+
+        # Coefficients are drawn as standardised departures from the prior's mean, which keeps the algebra well scaled.
+        gap = system.response - system.design @ prior.loc
+        design = jnp.einsum("ia,kif->kaf", whitener, system.design * prior.scale).reshape(-1, len(normal))
+        target = (gap @ whitener).reshape(-1)
+        triangle = cholesky(design.T @ design + np.eye(len(normal)))
+        projected = solve_lower(triangle, design.T @ target)
+        coefficients = prior.loc + prior.scale * solve_upper(triangle.T, projected + normal)
+
+        # The marginal density of Σ, in the coordinates of its logarithm.
+        log_det = jnp.sum(jnp.log(jnp.diag(bartlett) / jnp.diag(factor)))
+        misfit = jnp.sum(whitener * (fixed @ whitener)) + target @ target - projected @ projected
+        height = (prior.df + system.rows) * log_det - 0.5 * misfit - jnp.sum(jnp.log(jnp.diag(triangle)))
+        return system.response - system.design @ coefficients, name(coefficients, root.T @ root), height
+
+    return Gibbs(start, noise, sweep, smooth=True)
+
+
+def standard_gamma(key, a, shape):
+    return jax.random.gamma(key, a, shape)

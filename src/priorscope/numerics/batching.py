@@ -1,0 +1,28 @@
+"""Vectorise within a memory budget."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+# Entries that one vectorised step may hold in its largest array: 32 MB in float64.
+STEP_ENTRIES = 2**22
+
+
+def step_length(count: int, footprint: int) -> int:
+    """The largest divisor of ``count`` whose items, of ``footprint`` entries each, fit in one step."""
+    most = max(1, min(count, STEP_ENTRIES // max(footprint, 1)))
+    return next(length for length in range(most, 0, -1) if count % length == 0)
+
+
+def in_steps(items: Any, footprint: int) -> Any:
+    """Split the leading axis of every array into (steps, step length)."""
+    length = step_length(len(jax.tree.leaves(items)[0]), footprint)
+    return jax.tree.map(lambda array: array.reshape(len(array) // length, length, *array.shape[1:]), items)
+
+
+def bounded_map(fn: Callable[[Any], Any], items: jax.Array, footprint: int) -> Any:
+    """Apply ``fn`` to the vectors along the last axis of ``items``, a step at a time."""
+    steps = in_steps(items.reshape(-1, items.shape[-1]), footprint)
+    results = jax.lax.map(jax.vmap(fn), steps)
+    return jax.tree.map(lambda array: array.reshape(items.shape[:-1] + array.shape[2:]), results)

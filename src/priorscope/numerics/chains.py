@@ -1,0 +1,77 @@
+"""What every sampler returns, and how well its chains have mixed."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from priorscope.numerics.batching import bounded_map
+
+LogDensity = Callable[[jax.Array], jax.Array]
+
+# Monte Carlo errors come from the spread over about this many batches of consecutive draws.
+BATCHES = 32
+
+
+class Effort(NamedTuple):
+    """How hard a sampler works. It is traced, so more effort needs no new compilation."""
+
+    thin: int | jax.Array = 1  # transitions per draw, in warm-up too
+    acceptance: float | jax.Array = 0.85
+
+
+class Draws(NamedTuple):
+    """Unconstrained draws, shaped (chains, draws, ...)."""
+
+    z: jax.Array
+    log_density: jax.Array
+    gradient: jax.Array
+    diverging: jax.Array
+    hit_wall: jax.Array  # scalar: whether a proposal left the support
+    tangents: jax.Array | None = None  # (..., d, directions): pathwise derivatives of z
+
+
+class Mixing(NamedTuple):
+    """The worst over the coordinates, their absolute deviations and the log density."""
+
+    batch_time: jax.Array  # autocorrelation time, from batch means
+    chain_time: jax.Array  # the same from the means of half chains, which is R-hat in other units
+    divergences: jax.Array
+
+
+def batches_per_chain(chains: int) -> int:
+    """An even number, so that the batches split into two folds."""
+    return 2 * math.ceil(BATCHES / (2 * chains))
+
+
+def in_batches(array: jax.Array) -> jax.Array:
+    """Reshape (chains, draws, ...) to (batches, draws per batch, ...)."""
+    chains, draws, *rest = array.shape
+    return array.reshape(chains * batches_per_chain(chains), draws // batches_per_chain(chains), *rest)
+
+
+def with_gradients(log_density: LogDensity, z: jax.Array, hit_wall: jax.Array, footprint: int) -> Draws:
+    """The draws of a sampler that does not use gradients itself."""
+    heights, gradient = bounded_map(jax.value_and_grad(log_density), z, footprint)
+    return Draws(z, heights, gradient, jnp.zeros(z.shape[:2], bool), hit_wall)
+
+
+def mixing(draws: Draws) -> Mixing:
+    """Diagnose one prior's chains. The times are NaN if any draw or density is not finite."""
+    centred = draws.z - draws.z.mean((0, 1))
+    series = in_batches(jnp.concatenate([centred, jnp.abs(centred), draws.log_density[..., None]], axis=-1))
+    series = series - series.mean((0, 1))
+    # A constant series has mixed only if it is the density: a flat posterior has one.
+    variance = (series**2).mean((0, 1)).at[-1].add(1e-12)
+    batch_means = series.mean(1)
+    half_means = batch_means.reshape(2 * len(draws.z), -1, series.shape[-1]).mean(1)
+
+    def time(means: jax.Array) -> jax.Array:
+        length = draws.log_density.size / len(means)
+        return length * jnp.max(
+            jnp.where(variance == 0, 1.0, (means**2).sum(0) / (len(means) - 1) / variance)
+        )
+
+    return Mixing(time(batch_means), time(half_means), draws.diverging.sum())

@@ -1,0 +1,73 @@
+"""Run a model's own Gibbs sampler."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+_WINDOW = 32  # sweeps whose random numbers are drawn at once, outside the loop
+# After warm-up, a chain whose mean height trails the best by this much is in a mode of no mass.
+_HOPELESS = 10.0
+
+
+@dataclass(frozen=True)
+class Gibbs:
+    """A sampler written as a deterministic function of pre-drawn noise.
+
+    Attributes
+    ----------
+    start
+        ``(chain index, hypers, data) -> state``. Spread the chains over any modes there may be.
+    noise
+        ``(key, shape, hypers, data) -> noise`` for ``shape`` sweeps.
+    sweep
+        ``(state, noise, hypers, data) -> (state, parameters, height)``. The height is a log marginal
+        density, up to a constant, by which modes can be compared.
+    smooth
+        Whether every step is differentiable. If so, pathwise derivatives are valid.
+    """
+
+    start: Callable[..., Any]
+    noise: Callable[..., Any]
+    sweep: Callable[..., tuple[Any, dict[str, jax.Array], jax.Array]]
+    smooth: bool
+
+
+def sample_gibbs(
+    gibbs: Gibbs, hypers: Any, data: Any, key: jax.Array, chains: int, draws: int, thin: int | jax.Array
+) -> dict[str, jax.Array]:
+    """Parameters shaped (chains, draws, ...), keeping every ``thin``-th sweep after two windows of warm-up."""
+    sweep = jax.vmap(lambda state, noise: gibbs.sweep(state, noise, hypers, data))
+    warm_windows = 2 * thin
+
+    def run_window(index: jax.Array, states: Any) -> tuple[Any, dict[str, jax.Array]]:
+        def step(states: Any, noise: Any) -> tuple[Any, Any]:
+            states, parameters, heights = sweep(states, noise)
+            return states, (parameters, heights)
+
+        noise = gibbs.noise(jax.random.fold_in(key, index), (_WINDOW, chains), hypers, data)
+        states, (parameters, heights) = jax.lax.scan(step, states, noise)
+        height = heights[_WINDOW // 2 :].mean(0)
+        lost = (index == thin - 1) & (height < height.max() - _HOPELESS)
+        sources = jnp.where(lost, height.argmax(), jnp.arange(chains))
+        return jax.tree.map(lambda state: state[sources], states), parameters
+
+    run_window = jax.jit(run_window)
+
+    def fill(index: jax.Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
+        states, parameters = run_window(index, carry[0])
+        count = (index - warm_windows) * _WINDOW + jnp.arange(_WINDOW)
+        slots = jnp.where((count >= 0) & (count % thin == 0), count // thin, draws)
+        return states, jax.tree.map(
+            lambda kept, new: kept.at[slots].set(new, mode="drop"), carry[1], parameters
+        )
+
+    states = jax.vmap(lambda chain: gibbs.start(chain, hypers, data))(jnp.arange(chains))
+    shapes = jax.eval_shape(run_window, jnp.zeros((), int), states)[1]
+    empty = jax.tree.map(lambda shape: jnp.zeros((draws, *shape.shape[1:]), shape.dtype), shapes)
+    windows = warm_windows + math.ceil(draws / _WINDOW) * thin
+    _, kept = jax.lax.fori_loop(jnp.zeros((), int), windows, fill, (states, empty))
+    return jax.tree.map(lambda path: path.swapaxes(0, 1), kept)

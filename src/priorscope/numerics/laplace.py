@@ -1,0 +1,146 @@
+"""Find a posterior's modes by damped Newton steps, and start chains from its Laplace approximation."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from priorscope.numerics.batching import bounded_map
+from priorscope.numerics.gaussian import Gaussian
+
+LogParts = Callable[[jax.Array], jax.Array]  # z -> (log prior, log likelihood)
+
+# Where prior and data conflict there may be a mode near each. So one search first follows the data and one
+# the prior; two more leap from the prior's mode in opposite directions. The rows are their first powers
+# of (prior, likelihood).
+_FIRST_POWERS = np.array([[1e-4, 1.0], [1.0, 1e-6], [1.0, 1e-6], [1.0, 1e-6]])
+_LEAPS = np.array([0.0, 0.0, 1.0, -1.0])
+# Each iteration tries these steps: long Newton steps for exponential tails, then ever more damped ones.
+_LENGTHS = np.array([8.0, 2.5, 1.0, 0.4, 1.0, 1.0, 1.0])
+_DAMPINGS = np.array([0.0, 0.0, 0.0, 1e-3, 0.3, 10.0, 300.0])
+_MAX_ITERATIONS, _MAX_PER_STAGE, _LEAP_ITERATIONS = 100, 12, 12
+# A second mode gets chains of its own if its log mass is within this of the best's.
+_RIVAL_MARGIN = 7.0
+
+
+class Start(NamedTuple):
+    """Where the chains begin."""
+
+    approximation: Gaussian
+    positions: jax.Array  # (chains, d)
+
+
+class _Search(NamedTuple):
+    z: jax.Array
+    powers: jax.Array
+    leap: jax.Array
+    caution: jax.Array  # multiplies the dampings; grows while no step improves
+    stage_age: jax.Array
+    done: jax.Array
+    height: jax.Array
+    approximation: Gaussian
+
+
+def laplace_start(
+    log_parts: LogParts, origin: jax.Array, key: jax.Array, chains: int, footprint: int
+) -> Start:
+    """Start ``chains`` around the mode with most mass, or half of them around a rival if there is one."""
+    size = origin.size
+    noise = jax.random.normal(key, (chains + 2, size))
+    unit = Gaussian.diagonal(origin, jnp.ones(size))
+
+    def begin(powers: jax.Array, leap: jax.Array) -> _Search:
+        # The nudge moves the search off a saddle or a kink at the origin.
+        z = origin + 1e-6 * noise[0] * jnp.abs(origin).clip(1e-3)
+        return _Search(
+            z, powers, leap, jnp.ones(()), jnp.zeros((), int), jnp.zeros((), bool), jnp.array(-np.inf), unit
+        )
+
+    def unfinished(state: tuple[jax.Array, _Search]) -> jax.Array:
+        iteration, searches = state
+        waiting = ~searches.done & ((_LEAPS == 0) | (iteration < _LEAP_ITERATIONS))
+        return waiting.any() & (iteration < _MAX_ITERATIONS)
+
+    advance = jax.vmap(lambda search: _advance(log_parts, search, noise[1], footprint * len(_LEAPS)))
+    _, found = jax.lax.while_loop(
+        unfinished,
+        lambda state: (state[0] + 1, advance(state[1])),
+        (jnp.zeros((), int), jax.vmap(begin)(_FIRST_POWERS, _LEAPS)),
+    )
+
+    def pick(index: jax.Array) -> Gaussian:
+        return jax.tree.map(lambda array: array[index], found.approximation)
+
+    mass = found.height + found.approximation.log_det
+    mass = jnp.where(found.done & jnp.isfinite(mass), mass, -np.inf)
+    # A funnel has no mode; its chains start at the origin and rely on their own adaptation.
+    best = jax.tree.map(
+        lambda mode, plain: jnp.where(mass.max() > -np.inf, mode, plain), pick(mass.argmax()), unit
+    )
+    apart = jnp.linalg.norm(best.whiten(found.approximation.mean), axis=-1) > 1.0
+    rival_mass = jnp.where(apart & (mass > mass.max() - _RIVAL_MARGIN), mass, -np.inf)
+    at_rival = (np.arange(chains) % 2 == 1) & (rival_mass.max() > -np.inf)
+    rival = pick(rival_mass.argmax())
+    centres = jnp.where(at_rival[:, None], rival.mean, best.mean)
+    offsets = jnp.where(at_rival[:, None], noise[2:] @ rival.root.T, noise[2:] @ best.root.T)
+    return Start(best, scatter(lambda z: log_parts(z).sum(), centres, offsets, footprint))
+
+
+def scatter(
+    log_density: Callable[[jax.Array], jax.Array], centres: jax.Array, offsets: jax.Array, footprint: int
+) -> jax.Array:
+    """``centres + offsets``, with each offset cut back until the density there is not negligible."""
+    trials = centres + np.array([1.0, 0.1, 1e-3, 0.0])[:, None, None] * offsets
+    heights = bounded_map(log_density, trials, footprint)
+    first = jnp.argmax(
+        jnp.isfinite(heights) & (heights >= heights[-1] - 20.0 - 2.0 * centres.shape[-1]), axis=0
+    )
+    return trials[first, np.arange(len(offsets))]
+
+
+def _advance(log_parts: LogParts, search: _Search, direction: jax.Array, footprint: int) -> _Search:
+    def tempered(z: jax.Array) -> jax.Array:
+        return search.powers @ log_parts(z)
+
+    (height, gradient), linear = jax.linearize(jax.value_and_grad(tempered), search.z)
+    curvature = -bounded_map(lambda tangent: linear(tangent)[1], jnp.eye(search.z.size), footprint)
+    # Scaling by the diagonal makes the damping independent of the parameters' units.
+    diagonal = jnp.abs(jnp.diag(curvature))
+    diagonal = jnp.where(diagonal > 0, diagonal, gradient**2)
+    scale = jnp.where(diagonal > 0, jax.lax.rsqrt(diagonal), 1.0)
+    eigenvalues, vectors = jnp.linalg.eigh(curvature * scale * scale[:, None])
+    # Along an exactly straight slope, such as a Laplace prior's, the gradient alone sets the scale.
+    eigenvalues = jnp.where(eigenvalues == 0, 1.0, jnp.abs(eigenvalues).clip(1e-12))
+    stretch, slope = jax.lax.rsqrt(eigenvalues), (scale * gradient) @ vectors
+    here = Gaussian(
+        search.z,
+        scale[:, None] * vectors * stretch,
+        (vectors / stretch).T / scale,
+        jnp.sum(jnp.log(scale * stretch)),
+    )
+
+    steps = _LENGTHS[:, None] * slope / (eigenvalues + search.caution * _DAMPINGS[:, None])
+    trials = search.z + scale * (steps @ vectors.T)
+    heights = bounded_map(tempered, trials, footprint)
+    heights = jnp.where(jnp.isfinite(heights), heights, -np.inf)
+    improved = heights.max() > height
+    z = jnp.where(improved, trials[heights.argmax()], search.z)
+
+    final = jnp.all(search.powers == 1)
+    level = jnp.sum((slope * stretch) ** 2) < jnp.where(final, 0.01, 1.0)
+    blocked = (heights.max() < height + 1e-3) & (improved | (search.caution > 1e9)) | ~jnp.isfinite(height)
+    next_stage = ~final & (level | blocked | (search.stage_age >= _MAX_PER_STAGE))
+    leaping = next_stage & (search.leap != 0)
+    advanced = _Search(
+        jnp.where(leaping, z + search.leap * here.root @ direction, z),
+        jnp.where(leaping, 1.0, jnp.where(next_stage, (100 * search.powers).clip(max=1.0), search.powers)),
+        search.leap,
+        jnp.where(improved | next_stage, (search.caution / 100).clip(1.0), search.caution * 1e4),
+        jnp.where(next_stage, 0, search.stage_age + 1),
+        final & (level | blocked),
+        height,
+        here,
+    )
+    return jax.tree.map(lambda old, new: jnp.where(search.done, old, new), search, advanced)

@@ -1,0 +1,51 @@
+"""Plots of a fit's draws and of a sweep's estimates."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import xarray as xr
+
+from priorscope.core.labels import choose
+from priorscope.plots.canvas import BLUE, RED, Plot, open_frame, panels, plain, warn
+
+
+def plot_draws(series: np.ndarray, labels: Sequence[str], converged: bool) -> Plot:
+    """A row per quantity of ``series`` (chain, draw, quantity): each chain's histogram and trace."""
+    figure = Plot(figsize=(9, 0.6 + 1.3 * len(labels)), dpi=130, layout="constrained")
+    grid = figure.subplots(len(labels), 2, squeeze=False, width_ratios=(1, 2))
+    for (density, trace), label, chains in zip(grid, labels, series.transpose(2, 0, 1), strict=True):
+        edges = np.histogram_bin_edges(chains[np.isfinite(chains)], 30)
+        for chain in chains[:10]:
+            density.stairs(np.histogram(chain, edges)[0], edges, linewidth=0.9)
+            trace.plot(chain, linewidth=0.3, alpha=0.7)
+        density.set_title(plain(label), loc="left", fontsize=10)
+        density.set_yticks([])
+        for axes in (density, trace):
+            open_frame(axes)
+            axes.tick_params(labelsize=8)
+    grid[-1, 1].set_xlabel("draw")
+    if not converged:
+        warn(figure, "Unresolved: the chains did not converge")
+    return figure
+
+
+def plot_sweep(data: xr.Dataset, statistics: str | Iterable[str] | None, hyper: str | None) -> Plot:
+    """Estimates with two Monte Carlo errors; priors that are not ok are crossed."""
+    places = choose(statistics, data["statistic"].values.tolist(), "statistic")[
+        : 9 if statistics is None else None
+    ]
+    along = data.isel(hyper=choose(hyper, data["hyper"].values.tolist(), "hyperparameter")[0])
+    x, ok = along["priors"].values, data["ok"].values
+    figure, grid = panels(len(places), 4.2, 3.2)
+    for axes, place in zip(grid, places, strict=True):
+        value, mcse = data["value"].values[:, place], data["mcse"].values[:, place]
+        axes.errorbar(x[ok], value[ok], 2 * mcse[ok], fmt="o", color=BLUE, markersize=3, linewidth=0.8)
+        axes.plot(x[~ok], value[~ok], "x", color=RED)
+        axes.set(
+            xlabel=plain(along["hyper"].item()), xscale="log" if along["positive"] and ok.any() else "linear"
+        )
+        axes.set_title(plain(data["statistic"].values[place]), loc="left", fontsize=10)
+        open_frame(axes)
+    if not ok.all():
+        warn(figure, f"{(~ok).sum()} of {len(ok)} priors are not ok")
+    return figure

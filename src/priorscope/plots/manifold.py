@@ -1,0 +1,200 @@
+"""Curves, contours, surfaces and gradient fields of a manifold."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+
+from priorscope.plots.canvas import BLUE, GREY, INK, RED, Plot, open_frame, panels, plain, warn
+
+
+class Slice(NamedTuple):
+    """One statistic on a grid over one or two axes, with the others held."""
+
+    statistic: str
+    labels: Sequence[str]
+    grid: np.ndarray  # (axes, points)
+    log: np.ndarray
+    value: np.ndarray  # with two axes, the first runs along its columns
+    se: np.ndarray
+    resolved: np.ndarray
+    baseline: np.ndarray  # NaN unless the baseline lies in the slice's plane
+    fits: xr.Dataset | None  # if they all lie in it
+    held: Mapping[str, float]
+
+
+def _ticks(values: np.ndarray, log: bool) -> np.ndarray:
+    """Round values within the axis; on a log axis their density suits the number of decades."""
+    decades = np.log10(values[-1] / values[0]) if log else 0.0
+    locator = (
+        MaxNLocator(5)
+        if decades < 0.9
+        else LogLocator(subs=(1.0, 2.0, 5.0) if decades < 2.2 else (1.0,), numticks=7)
+    )
+    ticks = np.asarray(locator.tick_values(values[0], values[-1]))
+    return ticks[(ticks >= values[0]) & (ticks <= values[-1])]
+
+
+def _frame(axes: Any, piece: Slice) -> None:
+    for name, label, values, log in zip("xy", piece.labels, piece.grid, piece.log, strict=False):
+        axes.set(**{f"{name}scale": "log" if log else "linear"})
+        axes.set(
+            **{
+                f"{name}label": plain(label),
+                f"{name}ticks": _ticks(values, log),
+                f"{name}lim": values[[0, -1]],
+            }
+        )
+        axis = getattr(axes, f"{name}axis")
+        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        axis.set_minor_formatter(NullFormatter())
+
+
+def _curve(axes: Any, piece: Slice) -> None:
+    x = piece.grid[0]
+    axes.fill_between(
+        x,
+        piece.value - 2 * piece.se,
+        piece.value + 2 * piece.se,
+        color=BLUE,
+        alpha=0.25,
+        linewidth=0,
+        label="± 2 se",
+    )
+    axes.plot(x, np.where(piece.resolved, piece.value, np.nan), color=BLUE)
+    if not piece.resolved.all():
+        axes.fill_between(
+            x,
+            0,
+            1,
+            ~piece.resolved,
+            transform=axes.get_xaxis_transform(),
+            color=RED,
+            alpha=0.12,
+            linewidth=0,
+            label="unresolved",
+        )
+    if piece.fits is not None:
+        fits = piece.fits.isel(point=piece.fits["ok"].values)
+        axes.errorbar(
+            fits["priors"][:, 0],
+            fits["value"],
+            2 * fits["mcse"],
+            fmt="o",
+            color=INK,
+            markersize=2.5,
+            linewidth=0.7,
+            label="fits",
+        )
+    if x[0] <= piece.baseline[0] <= x[-1]:
+        axes.axvline(piece.baseline[0], color=GREY, linestyle=":", label="baseline")
+    _frame(axes, piece)
+    open_frame(axes)
+    axes.legend(frameon=False, fontsize=8)
+
+
+def _filled(axes: Any, piece: Slice, alpha: float) -> Any:
+    filled = axes.contourf(*piece.grid, np.ma.masked_invalid(piece.value), 14, cmap="viridis", alpha=alpha)
+    axes.figure.colorbar(filled, ax=axes, pad=0.02).formatter.set_useOffset(False)
+    if not piece.resolved.all():
+        axes.contourf(*piece.grid, ~piece.resolved, [0.5, 1.5], colors="white", alpha=0.6, hatches=["xx"])
+    _frame(axes, piece)
+    if all(values[0] <= at <= values[-1] for values, at in zip(piece.grid, piece.baseline, strict=True)):
+        axes.plot(
+            *piece.baseline, "*", color="white", markeredgecolor=INK, markersize=13, clip_on=False, zorder=5
+        )
+    return filled
+
+
+def _contour(axes: Any, piece: Slice) -> None:
+    filled = _filled(axes, piece, 1.0)
+    axes.contour(filled, colors="white", linewidths=0.4, linestyles="solid", alpha=0.5)
+    if piece.fits is not None:
+        axes.plot(
+            *piece.fits["priors"].values.T,
+            "o",
+            color=INK,
+            markeredgecolor="white",
+            markeredgewidth=0.5,
+            markersize=3.5,
+            clip_on=False,
+        )
+
+
+def _field(axes: Any, piece: Slice) -> None:
+    _filled(axes, piece, 0.55)
+    # The grid is even on the page, so differences along it point up the steepest slope as drawn.
+    up, right = np.gradient(piece.value)
+    every = slice(2, None, 4)
+    axes.quiver(
+        piece.grid[0, every],
+        piece.grid[1, every],
+        right[every, every],
+        up[every, every],
+        color=INK,
+        pivot="middle",
+        scale=11 * np.nanmax(np.hypot(up, right)) or 1.0,
+        width=0.005,
+    )
+
+
+def _surface(axes: Any, piece: Slice) -> None:
+    # Three-dimensional axes have no log scale, so they get logs and their own tick labels.
+    warped = [np.log(values) if log else values for values, log in zip(piece.grid, piece.log, strict=True)]
+    axes.plot_surface(
+        *np.meshgrid(*warped),
+        np.where(piece.resolved, piece.value, np.nan),
+        cmap="viridis",
+        rcount=25,
+        ccount=25,
+        linewidth=0.2,
+        edgecolor="#ffffff55",
+    )
+    for axis, label, values, log in zip(
+        (axes.xaxis, axes.yaxis), piece.labels, piece.grid, piece.log, strict=True
+    ):
+        ticks = _ticks(values, log)
+        axis.set_ticks(np.log(ticks) if log else ticks, [f"{tick:g}" for tick in ticks])
+        axis.set_label_text(plain(label), fontsize=9)
+    # Look from the lowest corner, so that the surface does not hide itself.
+    corners = {-125: (0, 0), -55: (0, -1), 55: (-1, -1), 125: (-1, 0)}
+    axes.view_init(26, min(corners, key=lambda azimuth: piece.value[corners[azimuth]]))
+    axes.tick_params(labelsize=8)
+    axes.set_box_aspect(None, zoom=0.88)
+
+
+KINDS = {"curve": _curve, "contour": _contour, "surface": _surface, "field": _field}
+
+
+def plot_slices(pieces: Sequence[Slice], kind: str, converged: bool) -> Plot:
+    """A panel per slice."""
+    figure, grid = panels(len(pieces), 5.2, 4.2, **({"projection": "3d"} if kind == "surface" else {}))
+    for axes, piece in zip(grid, pieces, strict=True):
+        KINDS[kind](axes, piece)
+        held = ", ".join(f"{label}={value:.3g}" for label, value in piece.held.items())
+        notes = (
+            [f"at {held}" if len(piece.held) <= 4 else f"{len(piece.held)} other axes held"] if held else []
+        )
+        if kind != "curve":
+            notes.append(f"se up to {np.nanmax(piece.se, initial=0):.2g}")
+        if kind == "contour":
+            notes += ["star: baseline"] * bool(np.isfinite(piece.baseline).all()) + ["dots: fits"] * (
+                piece.fits is not None
+            )
+        lines = textwrap.wrap("; ".join(notes), 72)
+        axes.set_title(plain(piece.statistic), loc="left", fontsize=11, pad=8 + 9 * len(lines))
+        axes.annotate(
+            plain("\n".join(lines)),
+            (0, 1),
+            (0, 5),
+            "axes fraction",
+            "offset points",
+            fontsize=7.5,
+            color=GREY,
+        )
+    if not converged:
+        warn(figure, "Not converged: see the standard errors")
+    return figure
