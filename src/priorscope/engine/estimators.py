@@ -104,13 +104,14 @@ class Reducer:
         scale = jnp.where(constant, 1.0, raw.std((0, 1)))
         standard = (raw - centre) / scale
         controls = stein.fit_controls(_folds(z), _folds(gradient), standard)
-        integrands = layout.integrands(raw, centre, scale, controls)
+        means = stein.fit_mean_controls(_folds(z), _folds(gradient), standard, controls)
+        integrands = layout.integrands(raw, centre, scale, controls, means)
 
         expectations = _per_batch(integrands.controlled, z).mean(1)[..., None]
         score = jnp.zeros((*z.shape[:2], 0))
         if len(self._origin):
             tangents = None if draws.tangents is None else in_batches(draws.tangents)
-            motion = self._motion(log_density, quantities, z, tangents, integrands, controls, scale)
+            motion = self._motion(log_density, quantities, z, tangents, integrands, controls, means, scale)
             derivatives = self._derivatives(log_density, z, motion, integrands, controls)
             expectations, score = jnp.concatenate([expectations, derivatives], axis=-1), motion.score
 
@@ -150,9 +151,7 @@ class Reducer:
         z: jax.Array,
         tangents: jax.Array | None,
         integrands: Integrands,
-        controls: stein.Controls,
-        scale: jax.Array,
-    ) -> _Motion:
+        controls: stein.Controls, means: stein.MeanControls, scale: jax.Array,) -> _Motion:
         owner, size = self._layout.owner, self._layout.size
 
         def per_draw(z: jax.Array, tangent: jax.Array | None) -> tuple[jax.Array, ...]:
@@ -167,15 +166,16 @@ class Reducer:
             direction = controls.direction[fold]
 
             def add(totals: tuple[jax.Array, jax.Array], step: list[Any]) -> tuple[Any, jax.Array]:
-                z, tangent, rate, field = step
+                z, tangent, rate, field, features = step
                 score, mixed, moves = jax.vmap(per_draw)(z, tangent)
                 direct, through = totals
                 if self._moving.any():
                     direct += jnp.einsum("nk,nkp->kp", rate, moves[:, owner])
                 if self._controlled and not self._pathwise:
-                    # The fields of plain means are constant, so their sum over draws can come first.
-                    shaped = jnp.einsum("ndp,nk,dk->kp", mixed, field[:, size:], direction[:, owner[size:]])
-                    through += jnp.concatenate([direction[:, :size].T @ mixed.sum(0), shaped])
+                    # The means' fields are affine, so their sum over draws can come first.
+                    moments = jnp.tensordot(features, mixed, (0, 0))
+                    shaped = jnp.einsum("ndp,nk,dk->kp", mixed, field, direction[:, owner[size:]])
+                    through += jnp.concatenate([jnp.tensordot(means.coefficients[fold], moments, ((0, 1), (0, 1))), shaped])
                 return (direct, through), score
 
             zeros = jnp.zeros((len(owner), len(self._origin)))
@@ -183,9 +183,8 @@ class Reducer:
             return _Motion(score.reshape(z.shape[1], -1), direct / z.shape[1], through / z.shape[1])
 
         folds = np.arange(2).repeat(len(z) // 2)
-        return jax.lax.map(
-            per_batch, (folds, z, tangents, _per_batch(integrands.rate, z), _per_batch(integrands.field, z))
-        )
+        series = (_per_batch(array, z) for array in (integrands.rate, integrands.field, means.features))
+        return jax.lax.map(per_batch, (folds, z, tangents, *series))
 
     def _derivatives(
         self,

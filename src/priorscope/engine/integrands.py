@@ -25,7 +25,7 @@ class Integrands(NamedTuple):
 
     plain: jax.Array
     controlled: jax.Array
-    field: jax.Array  # ψ of each control
+    field: jax.Array  # ψ of each control, for all but the quantities themselves
     rate: jax.Array  # the derivative of the integrand in its quantity, smoothed for an indicator
     thresholds: jax.Array  # (indicators,), standardised
 
@@ -61,11 +61,10 @@ class Layout:
         return jnp.concatenate([values[name].reshape(-1)[indices] for name, indices in self.entries.items()])
 
     def integrands(
-        self, raw: jax.Array, centre: jax.Array, scale: jax.Array, controls: stein.Controls
-    ) -> Integrands:
+        self, raw: jax.Array, centre: jax.Array, scale: jax.Array, controls: stein.Controls, means: stein.MeanControls) -> Integrands:
         """The integrands of quantities ``raw``, shaped (2, n, quantities)."""
         standard = (raw - centre) / scale
-        parts = [(standard, standard + controls.score, jnp.ones_like(standard), jnp.ones_like(standard))]
+        parts = [(standard, standard + means.score, standard[..., :0], jnp.ones_like(standard))]
         if len(self.spreads):
             columns = self.column[self.spreads]
             values = standard[..., columns]

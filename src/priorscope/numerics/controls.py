@@ -48,9 +48,13 @@ def cross_fit(regressors: jax.Array, targets: jax.Array) -> jax.Array:
     return (cho_solve((factor, True), design @ targets) / norms.mT)[::-1]
 
 
+def _most_regressors(z: jax.Array) -> int:
+    return min(_MAX_REGRESSORS, z.shape[1] // _DRAWS_PER_REGRESSOR)
+
+
 def useful_coordinates(z: jax.Array, targets: jax.Array) -> jax.Array | slice:
     """All coordinates, or those most correlated with a target if the draws are too few to regress on all."""
-    count = min(_MAX_REGRESSORS, z.shape[1] // _DRAWS_PER_REGRESSOR)
+    count = _most_regressors(z)
     if z.shape[-1] <= count:
         return slice(None)
     standard = (z - z.mean((0, 1))) / z.std((0, 1))
@@ -70,6 +74,30 @@ def fit_controls(z: jax.Array, gradient: jax.Array, quantities: jax.Array) -> Co
         proxy,
         jnp.sum(direction * loading, axis=1, keepdims=True),
     )
+
+
+class MeanControls(NamedTuple):
+    """Controls for means, with fields that are affine in z: ``[1, z − centre] @ coefficients``."""
+
+    coefficients: jax.Array  # (2, 1 or 1 + d, d, quantities)
+    features: jax.Array  # (2, n, 1 or 1 + d)
+    score: jax.Array  # (2, n, quantities)
+
+
+def fit_mean_controls(z: jax.Array, gradient: jax.Array, quantities: jax.Array, linear: Controls) -> MeanControls:
+    """Add every second-order control to the ``linear`` ones, if the draws are enough to fit them all."""
+    size, ones = z.shape[-1], jnp.ones((*z.shape[:2], 1))
+    if size * (size + 3) // 2 > _most_regressors(z):
+        return MeanControls(linear.direction[:, None], ones, linear.score)
+    sd = z.std((0, 1))
+    u, slope = (z - z.mean((0, 1))) / sd, gradient * sd
+    rows, columns = np.triu_indices(size)
+    second = u[..., rows] * slope[..., columns] + u[..., columns] * slope[..., rows]
+    basis = jnp.concatenate([slope, second + 2.0 * (rows == columns) * jnp.any(gradient != 0)], axis=-1)
+    weights = -cross_fit(basis, quantities)
+    upper = jnp.zeros((2, size, size, quantities.shape[-1])).at[:, rows, columns].set(weights[:, size:])
+    coefficients = jnp.concatenate([weights[:, None, :size], upper + upper.swapaxes(1, 2)], axis=1) * sd[:, None]
+    return MeanControls(coefficients, jnp.concatenate([ones, u], axis=-1), basis @ weights)
 
 
 def identity_holds(z: jax.Array, gradient: jax.Array) -> jax.Array:
