@@ -18,6 +18,7 @@ from priorscope.engine.question import Question
 from priorscope.engine.run import MAX_DRAW_ENTRIES, engine, make_plan
 from priorscope.numerics.batching import bounded_map
 from priorscope.numerics.chains import Draws, batches_per_chain
+from priorscope.numerics.lapack import without_split_batches
 
 # Diagnostics need this many draws, in all and per chain; a shorter request is cut from such a run.
 _MIN_TOTAL, _MIN_LENGTH = 1024, 64
@@ -172,7 +173,8 @@ def _values(model: Model, names: tuple[str, ...], z: np.ndarray) -> dict[str, np
         return {name: values[name] for name in names}
 
     program = model.density.programs.setdefault(
-        ("values", names, model.derived), jax.jit(constrain, compiler_options=compiler_options(hot=True))
+        ("values", names, model.derived),
+        jax.jit(without_split_batches(constrain), compiler_options=compiler_options(hot=True)),
     )
     values = jax.device_get(program(z, model.theta, model.data))
     return {name: np.array(values[name]) for name in names}

@@ -10,9 +10,11 @@ import numpy as np
 from scipy import linalg, optimize
 
 from priorscope.emulators.observations import Observations
+from priorscope.emulators.zoom import Zoom, zooms_to_try
 
 _JITTER = 1e-11  # relative to the kernel's diagonal
 _MAX_TUNING_ROWS = 500
+_SHORT_LENGTH, _ZOOM_PENALTY = 0.25, 5.0
 _LOG_LENGTH_BOUNDS = (math.log(0.003), math.log(100.0))
 
 
@@ -66,7 +68,8 @@ class MaternProcess:
     """A linear trend plus a Matérn-5/2 process with one length per axis, for data of about unit size."""
 
     def __init__(self, observed: Observations, settings: dict[str, Any]) -> None:
-        self.settings, self._observed = settings, observed
+        self.settings, self._zoom = settings, Zoom(*settings["zoom"]) if settings["zoom"] else None
+        self._observed = observed = self._zoom.observations(observed)[0] if self._zoom else observed
         self._lengths, self._variance = np.array(settings["lengths"]), settings["variance"]
         columns = observed.y.shape[1]
         kernel = self._variance * matern_blocks(observed.x, observed.x, self._lengths, columns, columns)
@@ -87,17 +90,20 @@ class MaternProcess:
             np.log([variance] + [length] * size) for variance, length in ((1.0, 1.5), (0.01, 1.5), (0.3, 0.3))
         ]
         starts += [np.log([previous["variance"], *previous["lengths"]])] if previous else []
-        best = optimize.minimize(
-            _objective,
-            min(starts, key=lambda start: _objective(start, subset)[0]),
-            args=(subset,),
-            jac=True,
-            method="L-BFGS-B",
-            bounds=[(-30.0, 12.0), *[_LOG_LENGTH_BOUNDS] * size],
-            options={"maxfun": 40, "ftol": 1e-4, "gtol": 0.1},
-        )
-        variance, *lengths = np.exp(best.x).tolist()
-        return cls(observed, {"kind": "matern", "variance": variance, "lengths": lengths})
+        (cost, logs), zoom = _tune(subset, starts), None
+        # A short length hints at a near jump. A zoom on it must pay for its own two settings.
+        if logs[1:].min() < math.log(_SHORT_LENGTH):
+            cost -= _ZOOM_PENALTY
+            for candidate in zooms_to_try(observed, int(logs[1:].argmin())):
+                mapped, log_jacobian = candidate.observations(subset)
+                mapped_cost, mapped_logs = _tune(mapped, [logs, starts[-1]])
+                if mapped_cost - log_jacobian < cost:
+                    cost, logs, zoom = mapped_cost - log_jacobian, mapped_logs, candidate
+        variance, *lengths = np.exp(logs).tolist()
+        return cls(observed, {"kind": "matern", "variance": variance, "lengths": lengths, "zoom": zoom})
+
+    def _mapped(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
+        return self._zoom(x) if self._zoom else (x, 1.0)
 
     def _prior(self, a: np.ndarray, b: np.ndarray, rows: int, columns: int) -> np.ndarray:
         kernel = self._variance * matern_blocks(a, b, self._lengths, rows, columns)
@@ -110,6 +116,7 @@ class MaternProcess:
         return linalg.solve_triangular(self._factor, cross.T, lower=True, check_finite=False)
 
     def predict(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        x = self._mapped(x)[0]
         cross = self._cross(x)
         prior = self._variance + np.sum(_trend(x, 1) ** 2, axis=1)
         return cross @ self._weights, np.maximum(
@@ -117,9 +124,11 @@ class MaternProcess:
         )
 
     def mean_and_gradient(self, x: np.ndarray) -> np.ndarray:
-        return (self._cross(x, 1 + x.shape[1]) @ self._weights).reshape(len(x), -1)
+        x, rates = self._mapped(x)
+        return rates * (self._cross(x, 1 + x.shape[1]) @ self._weights).reshape(len(x), -1)
 
     def covariance(self, x: np.ndarray) -> np.ndarray:
+        x = self._mapped(x)[0]
         explained = self._explained(self._cross(x))
         return self._prior(x, x, 1, 1) - explained.T @ explained
 
@@ -143,6 +152,20 @@ def _with_trend_and_noise(kernel: np.ndarray, observed: Observations) -> np.ndar
 def _inverse(factor: np.ndarray) -> np.ndarray:
     lower, _ = linalg.lapack.dpotri(factor, lower=True)
     return lower + np.tril(lower, -1).T
+
+
+def _tune(observed: Observations, starts: list[np.ndarray]) -> tuple[float, np.ndarray]:
+    """The least value of the objective and where it is, descending from the best of ``starts``."""
+    best = optimize.minimize(
+        _objective,
+        min(starts, key=lambda start: _objective(start, observed)[0]),
+        args=(observed,),
+        jac=True,
+        method="L-BFGS-B",
+        bounds=[(-30.0, 12.0), *[_LOG_LENGTH_BOUNDS] * observed.x.shape[1]],
+        options={"maxfun": 40, "ftol": 1e-4, "gtol": 0.1},
+    )
+    return best.fun, best.x
 
 
 def _objective(logs: np.ndarray, observed: Observations) -> tuple[float, np.ndarray]:

@@ -151,7 +151,10 @@ class Reducer:
         z: jax.Array,
         tangents: jax.Array | None,
         integrands: Integrands,
-        controls: stein.Controls, means: stein.MeanControls, scale: jax.Array,) -> _Motion:
+        controls: stein.Controls,
+        means: stein.MeanControls,
+        scale: jax.Array,
+    ) -> _Motion:
         owner, size = self._layout.owner, self._layout.size
 
         def per_draw(z: jax.Array, tangent: jax.Array | None) -> tuple[jax.Array, ...]:
@@ -175,7 +178,9 @@ class Reducer:
                     # The means' fields are affine, so their sum over draws can come first.
                     moments = jnp.tensordot(features, mixed, (0, 0))
                     shaped = jnp.einsum("ndp,nk,dk->kp", mixed, field, direction[:, owner[size:]])
-                    through += jnp.concatenate([jnp.tensordot(means.coefficients[fold], moments, ((0, 1), (0, 1))), shaped])
+                    through += jnp.concatenate(
+                        [jnp.tensordot(means.coefficients[fold], moments, ((0, 1), (0, 1))), shaped]
+                    )
                 return (direct, through), score
 
             zeros = jnp.zeros((len(owner), len(self._origin)))

@@ -61,7 +61,13 @@ class Layout:
         return jnp.concatenate([values[name].reshape(-1)[indices] for name, indices in self.entries.items()])
 
     def integrands(
-        self, raw: jax.Array, centre: jax.Array, scale: jax.Array, controls: stein.Controls, means: stein.MeanControls) -> Integrands:
+        self,
+        raw: jax.Array,
+        centre: jax.Array,
+        scale: jax.Array,
+        controls: stein.Controls,
+        means: stein.MeanControls,
+    ) -> Integrands:
         """The integrands of quantities ``raw``, shaped (2, n, quantities)."""
         standard = (raw - centre) / scale
         parts = [(standard, standard + means.score, standard[..., :0], jnp.ones_like(standard))]

@@ -15,6 +15,7 @@ from threadpoolctl import ThreadpoolController
 from priorscope.core.model import Model
 from priorscope.core.runtime import compiler_options, float64
 from priorscope.engine.methods import Job, Stage
+from priorscope.numerics.lapack import without_split_batches
 
 _MAX_PROGRAMS = 64  # per model; the least recently used goes first
 
@@ -65,7 +66,7 @@ class Pipeline:
             entry = programs.pop(key, None)
             if entry is None or entry[0].cancelled():
                 inputs = (self._stack([example]), self._data, *(shapes[name] for name in stage.needs))
-                lowered = jax.jit(self._batched(stage)).lower(*inputs)
+                lowered = jax.jit(without_split_batches(self._batched(stage))).lower(*inputs)
                 # XLA compiles one stage while Python traces the next.
                 entry = pool.submit(lowered.compile, compiler_options(hot=True)), lowered.out_info
             programs[key] = entry

@@ -5,10 +5,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.custom_batching import sequential_vmap
 
 from priorscope.engine.methods import Job, Plan
 from priorscope.engine.run import stream_key
 from priorscope.engine.tally import has_mixed
+from priorscope.numerics.lapack import without_split_batches
 
 
 def estimate_in_trace(plan: Plan, theta: jax.Array, seed: int, rounds: int) -> jax.Array:
@@ -16,6 +18,12 @@ def estimate_in_trace(plan: Plan, theta: jax.Array, seed: int, rounds: int) -> j
 
     It climbs the rungs of the plan's first sampler. The random streams are those of the baseline prior.
     """
+    estimate = without_split_batches(lambda theta: _estimate(plan, theta, seed, rounds))
+    # On the CPU a caller's vmap gains nothing over a loop, and would batch the factorisations again.
+    return (sequential_vmap(estimate) if jax.default_backend() == "cpu" else estimate)(theta)
+
+
+def _estimate(plan: Plan, theta: jax.Array, seed: int, rounds: int) -> jax.Array:
     model, question, method = plan.model, plan.question, plan.ladder[0].method
     efforts = [rung.effort for rung in plan.ladder if rung.method == method]
     stacked = jax.tree.map(lambda *leaves: jnp.array(leaves), *efforts)

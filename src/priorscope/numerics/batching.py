@@ -9,15 +9,14 @@ import jax
 STEP_ENTRIES = 2**22
 
 
-def step_length(count: int, footprint: int) -> int:
-    """The largest divisor of ``count`` whose items, of ``footprint`` entries each, fit in one step."""
-    most = max(1, min(count, STEP_ENTRIES // max(footprint, 1)))
-    return next(length for length in range(most, 0, -1) if count % length == 0)
+def largest_divisor(count: int, most: int) -> int:
+    """The largest divisor of ``count`` that is at most ``most``, or 1."""
+    return next(length for length in range(max(1, min(count, most)), 0, -1) if count % length == 0)
 
 
 def in_steps(items: Any, footprint: int) -> Any:
-    """Split the leading axis of every array into (steps, step length)."""
-    length = step_length(len(jax.tree.leaves(items)[0]), footprint)
+    """Split the leading axis of every array into steps whose items, of ``footprint`` entries each, fit the budget."""
+    length = largest_divisor(len(jax.tree.leaves(items)[0]), STEP_ENTRIES // max(footprint, 1))
     return jax.tree.map(lambda array: array.reshape(len(array) // length, length, *array.shape[1:]), items)
 
 

@@ -84,7 +84,9 @@ class MeanControls(NamedTuple):
     score: jax.Array  # (2, n, quantities)
 
 
-def fit_mean_controls(z: jax.Array, gradient: jax.Array, quantities: jax.Array, linear: Controls) -> MeanControls:
+def fit_mean_controls(
+    z: jax.Array, gradient: jax.Array, quantities: jax.Array, linear: Controls
+) -> MeanControls:
     """Add every second-order control to the ``linear`` ones, if the draws are enough to fit them all."""
     size, ones = z.shape[-1], jnp.ones((*z.shape[:2], 1))
     if size * (size + 3) // 2 > _most_regressors(z):
@@ -96,7 +98,9 @@ def fit_mean_controls(z: jax.Array, gradient: jax.Array, quantities: jax.Array, 
     basis = jnp.concatenate([slope, second + 2.0 * (rows == columns) * jnp.any(gradient != 0)], axis=-1)
     weights = -cross_fit(basis, quantities)
     upper = jnp.zeros((2, size, size, quantities.shape[-1])).at[:, rows, columns].set(weights[:, size:])
-    coefficients = jnp.concatenate([weights[:, None, :size], upper + upper.swapaxes(1, 2)], axis=1) * sd[:, None]
+    coefficients = (
+        jnp.concatenate([weights[:, None, :size], upper + upper.swapaxes(1, 2)], axis=1) * sd[:, None]
+    )
     return MeanControls(coefficients, jnp.concatenate([ones, u], axis=-1), basis @ weights)
 
 

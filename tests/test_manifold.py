@@ -1,0 +1,156 @@
+"""Manifolds against exact surfaces."""
+
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+import zoo
+from references import Regression
+from scipy import special, stats
+from zoo import assert_within
+
+import priorscope as ps
+
+
+def root_mean_square(values):
+    return np.sqrt(np.mean(np.square(values), axis=0))
+
+
+@cache
+def bedrooms():
+    return ps.manifold(zoo.windsor(), zoo.BEDROOMS, ["mean(beta[bedrooms])", "sd(beta[bedrooms])"])
+
+
+def test_windsor_surface_meets_its_tolerance():
+    points = zoo.random_points(zoo.BEDROOMS, 200)
+    exact = np.array([[posterior.mean[2], posterior.sd[2]] for posterior in zoo.exact_bedrooms(points)])
+    predicted = bedrooms().predict(points)
+    assert bedrooms().converged
+    assert np.all(root_mean_square((predicted["value"] - exact) / exact[:, 1:]) < 0.02)
+    assert np.mean(np.abs(predicted["value"] - exact) < 3 * predicted["se"]) > 0.9
+
+
+def test_range_and_where_it_is_reached():
+    extremes = bedrooms().range().sel(statistic="mean(beta[bedrooms])")
+    corners = zoo.exact_bedrooms({"beta.loc[bedrooms]": [-5000, 10000], "beta.scale[bedrooms]": [250, 250]})
+    for end, corner, loc in zip(("min", "max"), corners, (-5000, 10000), strict=True):
+        assert_within(extremes[end], corner.mean[2], extremes[f"{end}_se"])
+        np.testing.assert_allclose(extremes[f"arg{end}"], [loc, 250])
+
+
+def test_predict_holds_missing_axes_at_the_baseline_and_refuses_to_extrapolate():
+    predicted = bedrooms().predict(pd.DataFrame({"beta.loc[bedrooms]": [5000]}))
+    assert_within(predicted["value"][0, 0], zoo.exact_windsor().mean[2], predicted["se"][0, 0])
+    with pytest.raises(ValueError, match="outside the region"):
+        bedrooms().predict({"beta.scale[bedrooms]": [100]})
+
+
+def test_beta_binomial_variance():
+    region = {"p.concentration1": (0.1, 10), "p.concentration0": (0.1, 10)}
+    surface = ps.manifold(zoo.beta_binomial(), region, "var(p)")
+    points = zoo.random_points(region, 200)
+    exact = stats.beta(points["p.concentration1"] + 2, points["p.concentration0"] + 1).var()
+    assert surface.converged
+    assert root_mean_square((surface.predict(points)["value"][:, 0] - exact) / (2 * exact)) < 0.02
+    at_one, extremes = surface.predict(dict.fromkeys(region, 1.0)), surface.range()
+    assert_within(at_one["value"], 0.04, at_one["se"])
+    assert_within(extremes["min"], 0.005455, extremes["min_se"], rounding=5e-7)
+    assert_within(extremes["max"], 0.053817, extremes["max_se"], rounding=5e-7)
+
+
+@pytest.mark.parametrize("built_in", [True, False])
+def test_slope_under_a_tightening_prior(built_in):
+    scales, truth = [1, 0.5, 0.3, 0.2, 0.1, 0.05], [1.8444, 1.7281, 1.4903, 1.1208, 0.3702, 0.0927]
+    surface = ps.manifold(zoo.conflict(2, built_in), {"beta.scale[x]": (0.05, 1)}, "mean(beta[x])")
+    predicted = surface.predict({"beta.scale[x]": scales})
+    assert surface.converged
+    assert_within(predicted["value"][:, 0], truth, predicted["se"][:, 0], rounding=5e-5)
+    assert predicted["se"].max() < 0.005
+
+
+@pytest.mark.parametrize("built_in", [True, False])
+def test_a_near_jump_is_resolved_or_marked(built_in):
+    surface = ps.manifold(
+        zoo.conflict(12, built_in), {"beta.scale[x]": (0.05, 1)}, "mean(beta[x])", max_fits=60
+    )
+    scales = np.append(np.linspace(0.5, 0.58, 41), np.geomspace(0.05, 1, 40))
+    predicted = surface.predict({"beta.scale[x]": scales}).squeeze("statistic")
+    exact = np.array([posterior.mean[1] for posterior in zoo.exact_conflict(12, scales)])
+    trusted = predicted["resolved"].values
+    assert_within(predicted["value"][trusted], exact[trusted], predicted["se"][trusted])
+    assert trusted[scales < 0.4].all()
+    assert surface.converged == ("NOT CONVERGED" not in str(surface))
+
+
+def test_a_probability_that_saturates():
+    surface = ps.manifold(zoo.windsor(), zoo.BEDROOMS, "P(beta[bedrooms] > 0)")
+    points = zoo.random_points(zoo.BEDROOMS, 300)
+    exact = np.array([posterior.above(2, 0) for posterior in zoo.exact_bedrooms(points)])
+    predicted = surface.predict(points).squeeze("statistic")
+    probits = special.ndtri(np.clip([predicted["value"], exact], 0.001, 0.999))
+    assert surface.converged
+    assert root_mean_square(probits[0] - probits[1]) < 0.02
+    assert np.mean(np.abs(predicted["value"] - exact) <= 3 * predicted["se"]) > 0.9
+
+
+def test_log_evidence_curve():
+    surface = ps.manifold(zoo.normal_mean(), {"s": (0.1, 100)}, "log_evidence")
+    scales = np.geomspace(0.1, 100, 50)
+    exact = stats.norm.logpdf(2, 0, np.hypot(1, scales))
+    assert root_mean_square(surface.predict({"s": scales})["value"][:, 0] - exact) < 0.02
+    np.testing.assert_allclose(surface.range()["argmax"], np.sqrt(3), rtol=0.05)
+
+
+@pytest.mark.parametrize(("gradients", "active"), [(False, True), (True, False), (False, False)])
+def test_gradients_and_active_learning_can_be_switched_off(gradients, active):
+    statistics = ["mean(beta[bedrooms])", "sd(beta[bedrooms])"]
+    surface = ps.manifold(zoo.windsor(), zoo.BEDROOMS, statistics, gradients=gradients, active=active)
+    points = zoo.random_points(zoo.BEDROOMS, 100)
+    exact = np.array([posterior.mean[2] for posterior in zoo.exact_bedrooms(points)])
+    assert surface.converged
+    assert root_mean_square(surface.predict(points)["value"][:, 0] - exact) < 0.02 * zoo.exact_windsor().sd[2]
+    assert surface.data.sizes["column"] == (3 if gradients else 1)
+    assert active == np.isin(surface.data["priors"], [250, 5000, -5000, 10000]).any()
+
+
+def test_a_spent_budget_is_not_called_converged():
+    surface = ps.manifold(
+        zoo.windsor(), zoo.BEDROOMS, ["mean(beta[bedrooms])", "sd(beta[bedrooms])"], max_fits=5
+    )
+    assert surface.data.sizes["point"] == 5
+    assert not surface.converged
+    assert "NOT CONVERGED" in str(surface)
+
+
+def test_a_whole_name_ties_its_entries():
+    surface = ps.manifold(zoo.conflict(2), {"beta.scale": (0.1, 2)}, "mean(beta)")
+    predicted = surface.predict({"beta.scale": [0.3]})
+    assert_within(
+        predicted["value"][0], Regression(*zoo.conflict_data(2), 0, 0.3, 2, 1).mean, predicted["se"][0]
+    )
+
+
+@pytest.mark.parametrize("count", [5, pytest.param(20, marks=pytest.mark.slow)])
+def test_many_dimensions(count):
+    random = np.random.default_rng(0)
+    x, names = random.standard_normal((100, count)), [f"x{at}" for at in range(count)]
+    y = x @ np.full(count, 0.5) + random.standard_normal(100)
+    prior = {"beta.loc": 0, "beta.scale": 0.5, "sigma2.concentration": 2, "sigma2.rate": 1}
+    model = ps.models.linear(
+        f"y ~ 0 + {' + '.join(names)}", dict(zip(names, x.T, strict=True)) | {"y": y}, prior
+    )
+    region = {f"beta.loc[{name}]": (-1, 1) for name in names} | {
+        f"beta.scale[{name}]": (0.25, 1) for name in names
+    }
+    surface = ps.manifold(model, region, "mean(beta)", tolerance=0.03)
+    points = zoo.random_points(region, 200)
+    exact = [
+        Regression(x, y, row[:count], row[count:], 2, 1, 300)
+        for row in np.column_stack(list(points.values()))
+    ]
+    predicted = surface.predict(points)
+    miss = predicted["value"].values - [posterior.mean for posterior in exact]
+    assert surface.converged
+    assert np.all(root_mean_square(miss / [posterior.sd for posterior in exact]) < 0.03)
+    assert np.mean(np.abs(miss) < 2 * predicted["se"]) > 0.9
