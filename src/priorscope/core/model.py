@@ -19,6 +19,7 @@ from priorscope.core.runtime import float64
 from priorscope.core.statistics import Statistic, means_of, parse_statistics
 
 MAX_PARAMETERS = 100_000
+PARAMETERS = "[parameters]"  # their tag in a dataflow, beside the hyperparameters' names
 
 
 @dataclass(frozen=True)
@@ -88,17 +89,17 @@ class Model:
         self.theta = definition.theta
         self.quantities = dict(definition.quantities)
         self.derived: tuple[tuple[str, Callable[[Arrays], Any]], ...] = ()
-        # NUL cannot occur in a hyperparameter's name.
-        flow = Dataflow(
-            lambda tagged, data: self.density.evaluate(tagged.pop("\0"), tagged, data),
-            {"\0": definition.start, **self.space.unflatten(self.theta)},
-            self.data,
-        )
+        flow = self.dataflow(self.density.evaluate)
         self.footprint = Footprint(
-            max(flow.largest("\0"), self.density.size),
+            max(flow.largest(PARAMETERS), self.density.size),
             {name: flow.largest(name) for name in self.space.blocks},
-            flow.compared_with("\0"),
+            flow.compared_with(PARAMETERS),
         )
+
+    def dataflow(self, fn: Callable[[jax.Array, Arrays, Any], Any]) -> Dataflow:
+        """The graph of ``fn(z, hypers, data)``."""
+        tagged = {PARAMETERS: self.definition.start, **self.space.unflatten(self.theta)}
+        return Dataflow(lambda tagged, data: fn(tagged.pop(PARAMETERS), tagged, data), tagged, self.data)
 
     @property
     def prior(self) -> dict[str, Any]:

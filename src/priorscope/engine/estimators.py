@@ -5,7 +5,8 @@ With s the score of the log posterior kernel in the hyperparameters θ, and r an
     dE[r]/dθ = E[∂r/∂θ] + Cov(r, s).
 
 ∂r/∂θ has two parts: the quantity may move with θ, and the control does, through the posterior's gradient.
-The pathwise estimator instead follows the draws as θ moves, and needs only the first part.
+The pathwise estimator instead follows the draws as θ moves, and needs only the first part. Either way the
+derivative is the mean of a series over the draws, which gets control variates of its own.
 """
 
 import math
@@ -15,64 +16,61 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.special import ndtri
+from jax.scipy.stats import norm
 
-from priorscope.core.dataflow import Dataflow
 from priorscope.core.density import Arrays
-from priorscope.core.model import Model
+from priorscope.core.model import PARAMETERS, Model
 from priorscope.engine.integrands import Integrands, Layout
 from priorscope.engine.question import Answer, Question
 from priorscope.numerics import controls as stein
 from priorscope.numerics.batching import bounded_map, in_steps
 from priorscope.numerics.bridge import bridge_replicates
-from priorscope.numerics.chains import Draws, in_batches
-from priorscope.numerics.continuity import is_continuous
+from priorscope.numerics.chains import FOLDS, Draws, in_batches
+from priorscope.numerics.continuity import evaluate_and_probe
 
 
-class _Motion(NamedTuple):
-    """How things change with θ, per batch. The last axis runs over directions."""
+# The derivatives' own series are controlled too, while their slopes take fewer entries than this.
+_MAX_SLOPES = 2**20
+# In draws. Set so that errors cover on skewed posteriors, such as a hierarchical scale's.
+_TAIL_ALLOWANCE = 100.0
 
-    score: jax.Array  # (batches, n, directions)
-    direct: jax.Array  # (batches, integrands, directions): through the quantities
-    through_control: jax.Array  # the same shape
+
+class _Point(NamedTuple):
+    """The model at one prior, as functions of z and of small ``amounts`` along the directions."""
+
+    log_density: Callable[..., jax.Array]
+    quantities: Callable[..., jax.Array]
+    hypers: Callable[..., Arrays]
 
 
 class Reducer:
-    """The estimators of one question, as pure functions of (draws, θ, data)."""
+    """The estimators of one question, as a pure function of (draws, θ, data, key)."""
 
-    def __init__(self, model: Model, question: Question, *, pathwise: bool, controlled: bool) -> None:
-        self._model, self._question, self._layout = (
-            model,
-            question,
-            Layout(question, next(iter(model.density.shapes))),
-        )
-        self._pathwise, self._controlled = pathwise, controlled
+    def __init__(self, model: Model, question: Question, estimator: str) -> None:
+        self._model, self._question, self._estimator = model, question, estimator
+        self._layout = Layout(question, next(iter(model.density.shapes)))
         self._origin = np.zeros(len(question.directions))
         self._evidence = np.array(question.select("log_evidence"), int)
-        varied = question.varied(model.space)
-        flow = Dataflow(
-            lambda tagged, data: self._values(tagged.pop("\0"), tagged, data),
-            {"\0": model.definition.start, **model.space.unflatten(model.theta)},
-            model.data,
-        )
-        self._footprint = max(flow.largest("\0"), model.footprint.per_draw)
-        self._moving = np.array(
-            [
-                pathwise or not flow.outputs[name].sources.isdisjoint(varied)
-                for name, indices in self._layout.entries.items()
-                for _ in indices
-            ],
-            bool,
-        )
-        widths = [
+        varied, footprint = question.varied(model.space), model.footprint
+        flow = model.dataflow(self._values)
+        self._footprint = max(flow.largest(PARAMETERS), footprint.per_draw)
+        self._per_direction = max(
             model.density.size,
             len(self._layout.owner),
-            *(model.footprint.per_hyper[name] for name in varied),
-        ]
-        self._width = max(widths + [flow.largest(name) for name in varied]) * max(len(self._origin), 1)
-        self._thresholds = np.array(
+            *(max(footprint.per_hyper[name], flow.largest(name)) for name in varied),
+        )
+        moves = {
+            name: estimator == "pathwise" or not node.sources.isdisjoint(varied)
+            for name, node in flow.outputs.items()
+        }
+        self._moving = np.array(
+            [moves[name] for name, indices in self._layout.entries.items() for _ in indices]
+        )
+        self._is_threshold = np.array(
             [
-                any(model.space.owners[at] in model.footprint.thresholds for at in direction)
-                for direction in question.directions
+                not footprint.thresholds.isdisjoint(model.space.owners[at] for at in entries)
+                for entries in question.directions
             ],
             bool,
         )
@@ -81,59 +79,52 @@ class Reducer:
         values = self._model.values(z, hypers, data)
         return {name: values[name] for name in self._layout.entries}
 
+    def _at(self, theta: jax.Array, data: Any) -> _Point:
+        space = self._model.space
+
+        def hypers(amounts: Any = None) -> Arrays:
+            return space.unflatten(theta) if amounts is None else self._question.shift(space, theta, amounts)
+
+        return _Point(
+            lambda z, amounts=None: self._model.density.log_posterior(z, hypers(amounts), data),
+            lambda z, amounts=None: self._layout.stack(self._values(z, hypers(amounts), data)),
+            hypers,
+        )
+
     def __call__(self, draws: Draws, theta: jax.Array, data: Any, key: jax.Array) -> Answer:
-        model, layout = self._model, self._layout
-
-        def log_density(z: jax.Array, amounts: Any = None) -> jax.Array:
-            return model.density.log_posterior(z, hypers(amounts), data)
-
-        def quantities(z: jax.Array, amounts: Any = None) -> jax.Array:
-            return layout.stack(self._values(z, hypers(amounts), data))
-
-        def hypers(amounts: Any) -> Arrays:
-            if amounts is None:
-                return model.space.unflatten(theta)
-            return self._question.shift(model.space, theta, amounts)
-
+        layout, point = self._layout, self._at(theta, data)
         z, gradient = in_batches(draws.z), in_batches(draws.gradient)
         smooth = ~draws.hit_wall & stein.identity_holds(z, gradient)
-        gradient = jnp.where(smooth & self._controlled, gradient, 0.0)
-        raw = _folds(bounded_map(quantities, z, self._footprint))
+        gradient = jnp.where(smooth & (self._estimator != "plain"), gradient, 0.0)
+
+        raw = _folds(bounded_map(point.quantities, z, self._footprint))
         constant = jnp.ptp(raw, axis=(0, 1)) == 0
         centre = jnp.where(constant, raw[0, 0], raw.mean((0, 1)))
         scale = jnp.where(constant, 1.0, raw.std((0, 1)))
         standard = (raw - centre) / scale
-        controls = stein.fit_controls(_folds(z), _folds(gradient), standard)
-        means = stein.fit_mean_controls(_folds(z), _folds(gradient), standard, controls)
-        integrands = layout.integrands(raw, centre, scale, controls, means)
+        controls, basis = stein.fit_controls(_folds(z), _folds(gradient), standard)
+        weights = basis.weights(standard)
+        integrands = layout.integrands(raw, centre, scale, controls, basis.series @ weights)
 
-        expectations = _per_batch(integrands.controlled, z).mean(1)[..., None]
-        score = jnp.zeros((*z.shape[:2], 0))
+        # Per batch, integrand and column; the last row is the log evidence's.
+        expectations = jnp.pad(_per_batch(integrands.controlled, z).mean(1), ((0, 0), (0, 1)))[..., None]
+        score_sd = jnp.zeros(0)
         if len(self._origin):
-            tangents = None if draws.tangents is None else in_batches(draws.tangents)
-            motion = self._motion(log_density, quantities, z, tangents, integrands, controls, means, scale)
-            derivatives = self._derivatives(log_density, z, motion, integrands, controls)
-            expectations, score = jnp.concatenate([expectations, derivatives], axis=-1), motion.score
-
+            derivatives, score_sd = self._derivatives(
+                point, draws, integrands, controls, basis, weights, scale
+            )
+            expectations = jnp.concatenate([expectations, derivatives], axis=-1)
         replicates = _linearise(
-            lambda means: layout.statistics(means, centre, scale, integrands.thresholds), expectations
+            lambda means: layout.statistics(means, centre, scale, integrands.thresholds), expectations[:, :-1]
         )
         if len(self._evidence):
-            evidence = self._log_evidence(log_density, hypers, draws, data, key, _folds(gradient), score)
+            evidence = self._log_evidence(point, draws, data, key, expectations[:, -1])
             replicates = replicates.at[:, self._evidence].set(evidence[:, None])
 
         estimate = replicates.mean(0)
+        deviations = (replicates - estimate) / math.sqrt(len(z) * (len(z) - 1))
         if len(self._origin):
-            # No estimator sees a wall that moves with θ, or a jump in a quantity that moves.
-            valid = smooth | ~self._thresholds
-            if self._moving.any():
-                jumps = self._moving & ~is_continuous(quantities, z.reshape(-1, z.shape[-1]), self._footprint)
-                valid = (
-                    valid
-                    & ~(jumps[layout.column] & ~np.isin(np.arange(len(estimate)), self._evidence))[:, None]
-                )
-            estimate = estimate.at[:, 1:].add(jnp.where(valid, 0.0, np.nan))
-        deviations = (replicates - replicates.mean(0)) / math.sqrt(len(z) * (len(z) - 1))
+            estimate = estimate.at[:, 1:].add(jnp.where(self._estimable(point, z, smooth), 0.0, np.nan))
         variance = (
             jnp.einsum("bsi,bsj->sij", deviations, deviations)
             if self._question.covariance
@@ -142,139 +133,144 @@ class Reducer:
         sd = jnp.where(constant, 0.0, scale * jnp.sqrt(stein.controlled_variance(standard, controls)))[
             layout.column
         ]
-        return Answer(estimate, variance, self._resolution(standard, controls, score, sd), sd)
-
-    def _motion(
-        self,
-        log_density: Callable[..., jax.Array],
-        quantities: Callable[..., jax.Array],
-        z: jax.Array,
-        tangents: jax.Array | None,
-        integrands: Integrands,
-        controls: stein.Controls,
-        means: stein.MeanControls,
-        scale: jax.Array,
-    ) -> _Motion:
-        owner, size = self._layout.owner, self._layout.size
-
-        def per_draw(z: jax.Array, tangent: jax.Array | None) -> tuple[jax.Array, ...]:
-            def moved(amounts: jax.Array) -> tuple[jax.Array, ...]:
-                along = z if tangent is None else z + tangent @ amounts
-                return (*jax.value_and_grad(log_density)(z, amounts), quantities(along, amounts) / scale)
-
-            return jax.jacfwd(moved)(self._origin)
-
-        def per_batch(batch: tuple[Any, ...]) -> _Motion:
-            fold, *series = batch
-            direction = controls.direction[fold]
-
-            def add(totals: tuple[jax.Array, jax.Array], step: list[Any]) -> tuple[Any, jax.Array]:
-                z, tangent, rate, field, features = step
-                score, mixed, moves = jax.vmap(per_draw)(z, tangent)
-                direct, through = totals
-                if self._moving.any():
-                    direct += jnp.einsum("nk,nkp->kp", rate, moves[:, owner])
-                if self._controlled and not self._pathwise:
-                    # The means' fields are affine, so their sum over draws can come first.
-                    moments = jnp.tensordot(features, mixed, (0, 0))
-                    shaped = jnp.einsum("ndp,nk,dk->kp", mixed, field, direction[:, owner[size:]])
-                    through += jnp.concatenate(
-                        [jnp.tensordot(means.coefficients[fold], moments, ((0, 1), (0, 1))), shaped]
-                    )
-                return (direct, through), score
-
-            zeros = jnp.zeros((len(owner), len(self._origin)))
-            (direct, through), score = jax.lax.scan(add, (zeros, zeros), in_steps(series, self._width))
-            return _Motion(score.reshape(z.shape[1], -1), direct / z.shape[1], through / z.shape[1])
-
-        folds = np.arange(2).repeat(len(z) // 2)
-        series = (_per_batch(array, z) for array in (integrands.rate, integrands.field, means.features))
-        return jax.lax.map(per_batch, (folds, z, tangents, *series))
+        return Answer(estimate, variance, self._resolution(standard, controls, score_sd, sd, estimate), sd)
 
     def _derivatives(
         self,
-        log_density: Callable[..., jax.Array],
-        z: jax.Array,
-        motion: _Motion,
+        point: _Point,
+        draws: Draws,
         integrands: Integrands,
         controls: stein.Controls,
-    ) -> jax.Array:
-        """The derivative of each integrand's expectation, per batch."""
-        layout, direct = self._layout, motion.direct
-        if self._moving.any() and len(layout.spreads):
-            # 2 E[h ∂h] inherits the noise of the plain mean of h; its control removes that.
-            columns = layout.column[layout.spreads]
-            noise = _per_batch(controls.score, z).mean(1)[:, columns, None]
-            direct = direct.at[:, layout.size : layout.size + len(columns)].add(
-                2 * noise * direct.mean(0)[columns]
-            )
-        if self._pathwise:
-            return direct
-        score = motion.score - motion.score.mean((0, 1))
-
-        def covariance(series: jax.Array) -> jax.Array:
-            return _per_batch(series - series.mean((0, 1)), z).mT @ score / z.shape[1]
-
-        if not self._controlled:
-            return direct + covariance(integrands.plain)
+        basis: stein.Basis,
+        weights: jax.Array,
+        scale: jax.Array,
+    ) -> tuple[jax.Array, jax.Array]:
+        """Per batch, the derivative of each integrand's expectation and of the log evidence; and the score's sd."""
+        owner, size, z = self._layout.owner, self._layout.size, in_batches(draws.z)
         # A score that jumps, such as a Laplace prior's in its location, hides a point mass from the control.
-        continuous = is_continuous(
-            lambda z: jax.grad(log_density, 1)(z, self._origin),
-            z.reshape(-1, z.shape[-1]),
-            self._width // len(self._origin),
+        score, continuous = evaluate_and_probe(
+            lambda z: jax.grad(point.log_density, 1)(z, self._origin), z, self._per_direction
         )
-        return direct + jnp.where(
-            continuous,
-            covariance(integrands.controlled) + motion.through_control,
-            covariance(integrands.plain),
+        mean_score, shape = score.mean((0, 1)), (len(owner) + 1, len(self._origin))
+        projector = basis.projector[
+            ..., : basis.series.shape[-1] * (basis.series.shape[-1] * math.prod(shape) <= _MAX_SLOPES)
+        ]
+
+        def motion(z: jax.Array, tangent: jax.Array | None) -> tuple[jax.Array, jax.Array]:
+            def moved(amounts: jax.Array) -> tuple[jax.Array, jax.Array]:
+                along = z if tangent is None else z + tangent @ amounts
+                return jax.grad(point.log_density)(z, amounts), point.quantities(along, amounts) / scale
+
+            return jax.jacfwd(moved)(self._origin)
+
+        def series(fold: jax.Array, step: dict[str, Any]) -> jax.Array:
+            """What each draw adds to the derivatives: (draws, integrands + 1, directions)."""
+            mixed, moves = jax.vmap(motion)(step["z"], step["tangent"])
+            total = step["rate"][..., None] * moves[:, owner] if self._moving.any() else 0.0
+            centred = (step["score"] - mean_score)[:, None]
+            if self._estimator == "plain":
+                total += step["plain"][..., None] * centred
+            elif self._estimator == "score":
+                along = jnp.einsum("dq,ndp->nqp", controls.direction[fold], mixed)
+                of_means = basis.along(weights[fold], step["u"], mixed) if basis.is_second_order else along
+                through = jnp.concatenate(
+                    [of_means, step["field"][..., None] * along[:, owner[size:]]], axis=1
+                )
+                total += jnp.where(
+                    continuous,
+                    step["controlled"][..., None] * centred + through,
+                    step["plain"][..., None] * centred,
+                )
+            return jnp.concatenate([total, step["score"][:, None]], axis=1)
+
+        def add_batch(
+            slopes: jax.Array, batch: tuple[jax.Array, dict[str, Any]]
+        ) -> tuple[jax.Array, jax.Array]:
+            def add_step(sums: tuple[jax.Array, jax.Array], step: dict[str, Any]) -> tuple[Any, None]:
+                terms = series(batch[0], step)
+                return (
+                    sums[0] + terms.sum(0),
+                    sums[1] + jnp.tensordot(step["projector"], terms, (0, 0)),
+                ), None
+
+            steps = in_steps(batch[1], self._per_direction * len(self._origin))
+            (total, slope), _ = jax.lax.scan(add_step, (jnp.zeros(shape), slopes[batch[0]]), steps)
+            return slopes.at[batch[0]].set(slope), total / z.shape[1]
+
+        folded = {
+            "plain": integrands.plain - integrands.controlled.mean((0, 1)),
+            "controlled": integrands.controlled - integrands.controlled.mean((0, 1)),
+            "field": integrands.field,
+            "rate": integrands.rate,
+            "u": basis.u,
+            "projector": projector,
+        }
+        batches = {name: _per_batch(array, z) for name, array in folded.items()}
+        batches |= {"z": z, "score": score, "tangent": jax.tree.map(in_batches, draws.tangents)}
+        folds = np.arange(FOLDS).repeat(len(z) // FOLDS)
+        slopes, means = jax.lax.scan(
+            add_batch, jnp.zeros((FOLDS, projector.shape[-1], *shape)), (folds, batches)
         )
+        drift = _per_batch(basis.series[..., : projector.shape[-1]], z).mean(1)
+        correction = jnp.einsum(
+            "fbc,fckp->fbkp",
+            drift.reshape(FOLDS, len(z) // FOLDS, drift.shape[-1]),
+            stein.from_next_fold(slopes),
+        )
+        return means - correction.reshape(means.shape), score.std((0, 1))
+
+    def _estimable(self, point: _Point, z: jax.Array, smooth: jax.Array) -> jax.Array:
+        """No estimator sees a wall that moves with θ, or a jump in a quantity that moves."""
+        estimable = smooth | ~self._is_threshold
+        if not self._moving.any():
+            return estimable
+        jumps = (self._moving & ~evaluate_and_probe(point.quantities, z, self._footprint)[1])[
+            self._layout.column
+        ]
+        return estimable & ~jumps.at[self._evidence].set(False)[:, None]
 
     def _log_evidence(
-        self,
-        log_density: Callable[..., jax.Array],
-        hypers: Callable[[Any], Arrays],
-        draws: Draws,
-        data: Any,
-        key: jax.Array,
-        gradient: jax.Array,
-        score: jax.Array,
+        self, point: _Point, draws: Draws, data: Any, key: jax.Array, columns: jax.Array
     ) -> jax.Array:
-        """The log evidence and its gradient, E[s], per batch."""
+        """Fill in the level of the log evidence; its gradient, E[s], is already in ``columns``."""
         if form := self._model.density.closed_form:
-            level, slope = jax.value_and_grad(lambda amounts: form.log_evidence(hypers(amounts), data))(
+            level, slope = jax.value_and_grad(lambda amounts: form.log_evidence(point.hypers(amounts), data))(
                 self._origin
             )
-            return jnp.tile(jnp.append(level, slope), (len(score), 1))
-        level = bridge_replicates(log_density, draws, key, self._footprint)[:, None]
-        if not len(self._origin):
-            return level
-        gradient = gradient[..., stein.useful_coordinates(gradient, _folds(score))]
-        controlled = _folds(score) - gradient @ stein.cross_fit(gradient, _folds(score))
-        return jnp.concatenate([level, _per_batch(controlled, score).mean(1)], axis=1)
+            return jnp.broadcast_to(jnp.append(level, slope), columns.shape)
+        return columns.at[:, 0].set(bridge_replicates(point.log_density, draws, key, self._footprint))
 
     def _resolution(
-        self, standard: jax.Array, controls: stein.Controls, score: jax.Array, sd: jax.Array
+        self,
+        standard: jax.Array,
+        controls: stein.Controls,
+        score_sd: jax.Array,
+        sd: jax.Array,
+        estimate: jax.Array,
     ) -> jax.Array:
-        """Batch means cannot see an event that never happened; allow for one more draw in it."""
-        layout = self._layout
-        unexplained = jnp.std(standard + controls.score, axis=(0, 1))
-        weight = jnp.where(stein.is_linear(standard, controls), (3 * unexplained).clip(max=1.0), 1.0)[
-            layout.column
-        ]
-        rarity = np.zeros(len(layout.column))
-        rarity[layout.probabilities] = 1.0
-        levels = np.array([self._question.statistics[at].level for at in layout.quantiles])
-        rarity[layout.quantiles] = 0.5 / np.minimum(levels, 1 - levels)
-        natural = jnp.ones_like(sd).at[layout.quantiles].set(sd[layout.quantiles])
-        per_column = jnp.append(1.0, 3 * score.std((0, 1)))
-        unseen = rarity * natural * weight * (sd > 0) / math.prod(standard.shape[:2])
-        # For a Gaussian posterior the controls leave only rounding, which batch means do not see either.
-        rounding = 1e-8 * sd.at[layout.probabilities].set(1.0).at[self._evidence].set(0.0)
-        return (unseen + rounding)[:, None] * per_column
+        """Errors that batch means cannot see, because they lie where no draw went. They fall as 1/draws."""
+        layout, statistics = self._layout, self._question.statistics
+        unexplained = jnp.var(standard + controls.score, axis=(0, 1)).clip(max=1.0)[layout.column]
+        probability = estimate[layout.probabilities, 0].clip(1e-12, 1 - 1e-12)
+        unit = jnp.where(np.array([statistic.kind == "var" for statistic in statistics]), 2 * sd**2, sd)
+        unit = unit.at[layout.probabilities].set(norm.pdf(ndtri(probability))).at[self._evidence].set(0.0)
+        # The further a posterior is from normal, the more of a controlled estimate's error sits in its far tails.
+        tails = _TAIL_ALLOWANCE * unexplained * (1 - unexplained) * unit
+        # One more draw in a rare event, which an exact proxy would mostly cancel.
+        levels = np.array([statistics[at].level for at in layout.quantiles])
+        event = jnp.zeros_like(sd).at[layout.probabilities].set(1.0)
+        event = event.at[layout.quantiles].set(sd[layout.quantiles] * 0.5 / np.minimum(levels, 1 - levels))
+        event *= jnp.where(
+            stein.is_linear(standard, controls)[layout.column], (3 * jnp.sqrt(unexplained)).clip(max=1.0), 1.0
+        )
+        count = math.prod(standard.shape[:2])
+        # For a Gaussian posterior the controls leave only rounding.
+        unseen = (tails + event) / count + 1e-8 * unit.at[self._evidence].set(0.01)
+        return (unseen * (sd > 0))[:, None] * jnp.append(1.0, 3 * score_sd)
 
 
 def _folds(batched: jax.Array) -> jax.Array:
-    return batched.reshape(2, math.prod(batched.shape[:2]) // 2, batched.shape[-1])
+    return batched.reshape(FOLDS, math.prod(batched.shape[:2]) // FOLDS, batched.shape[-1])
 
 
 def _per_batch(folded: jax.Array, like: jax.Array) -> jax.Array:

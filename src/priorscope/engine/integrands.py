@@ -21,7 +21,7 @@ _QUANTILE_STENCIL = np.array([-0.25, 0.0, 0.25])
 
 
 class Integrands(NamedTuple):
-    """Series over the draws, shaped (2, n, integrands)."""
+    """Series over the draws, shaped (folds, n, integrands)."""
 
     plain: jax.Array
     controlled: jax.Array
@@ -66,11 +66,11 @@ class Layout:
         centre: jax.Array,
         scale: jax.Array,
         controls: stein.Controls,
-        means: stein.MeanControls,
+        mean_controls: jax.Array,
     ) -> Integrands:
-        """The integrands of quantities ``raw``, shaped (2, n, quantities)."""
+        """The integrands of quantities ``raw``, shaped (folds, n, quantities)."""
         standard = (raw - centre) / scale
-        parts = [(standard, standard + means.score, standard[..., :0], jnp.ones_like(standard))]
+        parts = [(standard, standard + mean_controls, standard[..., :0], jnp.ones_like(standard))]
         if len(self.spreads):
             columns = self.column[self.spreads]
             values = standard[..., columns]

@@ -25,7 +25,7 @@ _EFFORTS = {
     "exact": (Effort(),),
     "gibbs": _GIBBS_EFFORTS,
     "metropolis": _GIBBS_EFFORTS,
-    "hmc": (Effort(1, 0.85), Effort(3, 0.95), Effort(12, 0.97)),
+    "hmc": (Effort(1, 0.9), Effort(3, 0.96), Effort(12, 0.98)),
     "nuts": (Effort(1, 0.85), Effort(2, 0.95), Effort(8, 0.99)),
 }
 
@@ -92,12 +92,7 @@ class Plan:
         """The stage from draws to an answer."""
 
         def reduce(job: Job, data: Any, sampled: tuple[Draws, Mixing]) -> Any:
-            reducer = Reducer(
-                self.model,
-                self.question,
-                pathwise=self.estimator == "pathwise",
-                controlled=self.estimator != "plain",
-            )
+            reducer = Reducer(self.model, self.question, self.estimator)
             return reducer(sampled[0], job.theta, data[0], _stream(job, 2))
 
         identity = (self.question, self.estimator, self.model.derived, self.chains, self.draws)

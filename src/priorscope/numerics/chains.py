@@ -13,6 +13,8 @@ LogDensity = Callable[[jax.Array], jax.Array]
 
 # Monte Carlo errors come from the spread over about this many batches of consecutive draws.
 BATCHES = 32
+# Control variates are fitted and applied on different parts of the batches.
+FOLDS = 4
 
 
 class Effort(NamedTuple):
@@ -42,8 +44,8 @@ class Mixing(NamedTuple):
 
 
 def batches_per_chain(chains: int) -> int:
-    """An even number, so that the batches split into two folds."""
-    return 2 * math.ceil(BATCHES / (2 * chains))
+    """Enough batches, and a number that splits into folds."""
+    return FOLDS * math.ceil(BATCHES / (FOLDS * chains))
 
 
 def in_batches(array: jax.Array) -> jax.Array:

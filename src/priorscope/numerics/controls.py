@@ -2,12 +2,15 @@
 
 For a vector field φ, ``div φ + φ·g`` has mean zero, where g is the gradient of the log posterior. Each
 quantity gets the fields ``a ψ(x)``: ``a`` comes from regressing the quantity on g, x is its best linear
-proxy in z, and ψ suits the statistic. Draws are shaped (2, n, ...). Each fold uses coefficients fitted on the
-other, so overfitting shows in the error bars instead of hiding in them.
+proxy in z, and ψ suits the statistic.
+
+Draws are shaped (folds, n, ...), and each fold uses coefficients fitted on the next, so overfitting shows in
+the error bars instead of hiding in them. Fits build on one another up to three deep. With four folds none
+reaches back to the draws it is applied to, which would leave a bias that more rounds do not remove.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,17 +18,19 @@ import numpy as np
 from jax.scipy import special
 from jax.scipy.linalg import cho_solve
 
+from priorscope.numerics.chains import FOLDS
+
 _MAX_REGRESSORS = 400
-_DRAWS_PER_REGRESSOR = 4
+_DRAWS_PER_REGRESSOR = 3
 
 
 class Controls(NamedTuple):
     """Per quantity, on the last axis. Quantities are standardised."""
 
-    direction: jax.Array  # a: (2, d, quantities)
-    score: jax.Array  # a·g: (2, n, quantities)
-    proxy: jax.Array  # x: (2, n, quantities)
-    slope: jax.Array  # a·∇x: (2, 1, quantities)
+    direction: jax.Array  # a: (folds, d, quantities)
+    score: jax.Array  # a·g: (folds, n, quantities)
+    proxy: jax.Array  # x: (folds, n, quantities)
+    slope: jax.Array  # a·∇x: (folds, 1, quantities)
 
     def take(self, columns: np.ndarray) -> "Controls":
         return Controls(*(array[..., columns] for array in self))
@@ -38,70 +43,69 @@ class Controlled(NamedTuple):
     field: jax.Array
 
 
-def cross_fit(regressors: jax.Array, targets: jax.Array) -> jax.Array:
-    """Least-squares slopes (2, regressors, targets), each fold's from the other fold."""
-    regressors = regressors - regressors.mean(1, keepdims=True)
-    norms = jnp.sqrt(jnp.sum(regressors**2, axis=1, keepdims=True))
+class Basis(NamedTuple):
+    """Controls that every series shares: all first-order ones and, if the draws allow, all second-order ones."""
+
+    series: jax.Array  # (folds, n, controls)
+    projector: jax.Array  # the same shape; its product with a fold's targets gives their slopes
+    u: jax.Array  # (folds, n, d): standardised draws
+    sd: jax.Array  # (d,)
+
+    def weights(self, targets: jax.Array) -> jax.Array:
+        """The weights (folds, controls, targets) that cancel most of ``targets``, each fold's from the next."""
+        return -from_next_fold(self.projector.mT @ targets)
+
+    @property
+    def is_second_order(self) -> bool:
+        return self.series.shape[-1] > len(self.sd)
+
+    def along(self, weights: jax.Array, u: jax.Array, vectors: jax.Array) -> jax.Array:
+        """φ·v for the fields of one fold's second-order ``weights``, at ``u`` (n, d), with v (n, d, p)."""
+        size = len(self.sd)
+        upper = jnp.zeros((size, size, weights.shape[-1])).at[np.triu_indices(size)].set(weights[size:])
+        field = (weights[:size] + jnp.tensordot(u, upper + upper.swapaxes(0, 1), 1)) * self.sd[:, None]
+        return field.mT @ vectors
+
+
+def from_next_fold(fitted: jax.Array) -> jax.Array:
+    return jnp.roll(fitted, -1, axis=0)
+
+
+def _projector(regressors: jax.Array) -> jax.Array:
+    centred = regressors - regressors.mean(1, keepdims=True)
+    norms = jnp.sqrt(jnp.sum(centred**2, axis=1, keepdims=True))
     norms = jnp.where(norms > 0, norms, 1.0)
-    design = (regressors / norms).mT
-    factor = jnp.linalg.cholesky(design @ design.mT + 1e-11 * jnp.eye(design.shape[1]))
-    return (cho_solve((factor, True), design @ targets) / norms.mT)[::-1]
+    design, identity = centred / norms, np.tile(np.eye(centred.shape[-1]), (FOLDS, 1, 1))
+    factor = jnp.linalg.cholesky(design.mT @ design + 1e-11 * identity)
+    return design @ (cho_solve((factor, True), identity) / norms)
 
 
-def _most_regressors(z: jax.Array) -> int:
-    return min(_MAX_REGRESSORS, z.shape[1] // _DRAWS_PER_REGRESSOR)
+def fit_controls(z: jax.Array, gradient: jax.Array, quantities: jax.Array) -> tuple[Controls, Basis]:
+    """Controls for standardised ``quantities``, and the shared basis. A zero ``gradient`` gives none.
 
-
-def useful_coordinates(z: jax.Array, targets: jax.Array) -> jax.Array | slice:
-    """All coordinates, or those most correlated with a target if the draws are too few to regress on all."""
-    count = _most_regressors(z)
-    if z.shape[-1] <= count:
-        return slice(None)
-    standard = (z - z.mean((0, 1))) / z.std((0, 1))
-    return jax.lax.top_k(jnp.abs(jnp.einsum("fnd,fnq->dq", standard, targets)).max(1), count)[1]
-
-
-def fit_controls(z: jax.Array, gradient: jax.Array, quantities: jax.Array) -> Controls:
-    """Controls for standardised ``quantities``. A zero ``gradient`` gives none."""
-    block = useful_coordinates(z, quantities)
-    direction = -cross_fit(gradient[..., block], quantities)
-    loading = cross_fit(z[..., block], quantities)
-    centre = z.mean(1, keepdims=True)[::-1]
-    proxy = (z - centre)[..., block] @ loading + quantities.mean(1, keepdims=True)[::-1]
-    return Controls(
-        jnp.zeros((2, z.shape[-1], quantities.shape[-1])).at[:, block].set(direction),
-        gradient[..., block] @ direction,
-        proxy,
-        jnp.sum(direction * loading, axis=1, keepdims=True),
-    )
-
-
-class MeanControls(NamedTuple):
-    """Controls for means, with fields that are affine in z: ``[1, z − centre] @ coefficients``."""
-
-    coefficients: jax.Array  # (2, 1 or 1 + d, d, quantities)
-    features: jax.Array  # (2, n, 1 or 1 + d)
-    score: jax.Array  # (2, n, quantities)
-
-
-def fit_mean_controls(
-    z: jax.Array, gradient: jax.Array, quantities: jax.Array, linear: Controls
-) -> MeanControls:
-    """Add every second-order control to the ``linear`` ones, if the draws are enough to fit them all."""
-    size, ones = z.shape[-1], jnp.ones((*z.shape[:2], 1))
-    if size * (size + 3) // 2 > _most_regressors(z):
-        return MeanControls(linear.direction[:, None], ones, linear.score)
+    If the draws are too few to regress on every coordinate, those most correlated with a quantity are used.
+    """
+    size, most = z.shape[-1], min(_MAX_REGRESSORS, z.shape[1] // _DRAWS_PER_REGRESSOR)
     sd = z.std((0, 1))
     u, slope = (z - z.mean((0, 1))) / sd, gradient * sd
-    rows, columns = np.triu_indices(size)
-    second = u[..., rows] * slope[..., columns] + u[..., columns] * slope[..., rows]
-    basis = jnp.concatenate([slope, second + 2.0 * (rows == columns) * jnp.any(gradient != 0)], axis=-1)
-    weights = -cross_fit(basis, quantities)
-    upper = jnp.zeros((2, size, size, quantities.shape[-1])).at[:, rows, columns].set(weights[:, size:])
-    coefficients = (
-        jnp.concatenate([weights[:, None, :size], upper + upper.swapaxes(1, 2)], axis=1) * sd[:, None]
+    block: Any = slice(None)
+    if size > most:
+        block = jax.lax.top_k(jnp.abs(jnp.einsum("fnd,fnq->dq", u, quantities)).max(1), most)[1]
+    basis = Basis(slope[..., block], _projector(slope[..., block]), u, sd)
+    direction = basis.weights(quantities)
+    loading = from_next_fold(_projector(u[..., block]).mT @ quantities)
+    controls = Controls(
+        jnp.zeros((FOLDS, size, quantities.shape[-1])).at[:, block].set(direction) * sd[:, None],
+        basis.series @ direction,
+        u[..., block] @ loading,
+        jnp.sum(direction * loading, axis=1, keepdims=True),
     )
-    return MeanControls(coefficients, jnp.concatenate([ones, u], axis=-1), basis @ weights)
+    if size * (size + 3) // 2 <= most:
+        rows, columns = np.triu_indices(size)
+        second = u[..., rows] * slope[..., columns] + u[..., columns] * slope[..., rows]
+        series = jnp.concatenate([slope, second + 2.0 * (rows == columns) * jnp.any(gradient != 0)], axis=-1)
+        basis = Basis(series, _projector(series), u, sd)
+    return controls, basis
 
 
 def identity_holds(z: jax.Array, gradient: jax.Array) -> jax.Array:
@@ -133,7 +137,9 @@ def control_tail(
     Its derivative jumps where the indicator does, so for a Gaussian posterior nothing random is left.
     """
     nearness = jax.nn.softmax(-0.5 * ((quantities - thresholds) / 0.1) ** 2, axis=1)
-    cut = (thresholds + jnp.sum(nearness * (controls.proxy - quantities), 1, keepdims=True)[::-1]).clip(-8, 8)
+    cut = (
+        thresholds + from_next_fold(jnp.sum(nearness * (controls.proxy - quantities), 1, keepdims=True))
+    ).clip(-8, 8)
     x = controls.proxy.clip(-30, 30)
     side = jnp.where(x <= cut, 1.0, -1.0)
     beyond = special.erfc(side * cut / math.sqrt(2)) / 2
@@ -164,7 +170,7 @@ def _combine(
     centred = basis - basis.mean(1, keepdims=True)
     gram = jnp.einsum("fnki,fnkj->fkij", centred, centred) + np.diag([1e-6, 1e-6, ridge])
     target = -jnp.einsum("fnki,fnk->fki", centred, integrand + guess * basis[..., 2])
-    weights = jnp.linalg.solve(gram, target[..., None])[::-1, None, ..., 0].at[..., 2].add(guess)
+    weights = from_next_fold(jnp.linalg.solve(gram, target[..., None]))[:, None, ..., 0].at[..., 2].add(guess)
     return Controlled(
         integrand + jnp.sum(basis * weights, axis=-1),
         weights[..., 0] + weights[..., 1] * x + weights[..., 2] * shape,
