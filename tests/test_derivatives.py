@@ -21,7 +21,7 @@ def test_normal_mean_under_any_sampler(method):
     assert_derivative(result, "mean(theta)", "s", 1.0)
     assert_derivative(result, "log_evidence", "m", 1.0)
     assert_within(result.data["value"], [1, stats.norm.logpdf(2, 0, np.sqrt(2))], result.data["mcse"])
-    np.testing.assert_allclose(result.data["scaled"][0], np.array([0.5, 1]) / np.sqrt(0.5), rtol=1e-3)
+    assert_within(result.data["scaled"][0], np.array([0.5, 1]) / np.sqrt(0.5), result.data["scaled_mcse"][0])
 
 
 def test_a_bound_that_binds():

@@ -55,7 +55,7 @@ class Fit(Result):
         """The draws of the summarised quantities, shaped (chain, draw, quantity)."""
         posterior = self.draws["posterior"]
         shape = (posterior.sizes["chain"], posterior.sizes["draw"], -1)
-        places = zip(self.data["variable"].values[rows], self.data["entry"].values[rows], strict=True)
+        places = zip(self.data["array"].values[rows], self.data["entry"].values[rows], strict=True)
         flat = {name: array.values.reshape(shape) for name, array in posterior.data_vars.items()}
         return np.stack([flat[name][..., entry] for name, entry in places], axis=-1)
 
@@ -155,7 +155,7 @@ def fit(
         },
         {
             "quantity": [block.label(at) for block, at in headline],
-            "variable": ("quantity", [_variable(block.name) for block, _ in headline]),
+            "array": ("quantity", [_variable(block.name) for block, _ in headline]),
             "entry": ("quantity", [at for _, at in headline]),
         },
     )

@@ -23,8 +23,8 @@ def load(path: str | os.PathLike[str]) -> Any:
     path = Path(path)
     with path.open("rb") as file:
         try:
-            with xr.open_datatree(file, engine="h5netcdf") as opened:
-                tree = opened.load()
+            groups = xr.open_groups(file, engine="h5netcdf")
+            tree = xr.DataTree.from_dict({name: group.load() for name, group in groups.items()})
         except (OSError, ValueError) as error:
             raise ValueError(f"{path} is not a saved priorscope result, or is damaged: {error}") from None
     version, kind = tree.attrs.get("priorscope_format"), tree.attrs.get("kind")

@@ -182,6 +182,7 @@ def sensitivity(
         else:
             estimates = running.evaluate(model.theta[None], effort)
     estimate, mcse, unit = estimates.estimate[0], estimates.mcse[0], estimates.unit[0]
+    scaled, scaled_mcse = (in_units(array[:, 1:] * hyper_units, unit[:, None]) for array in (estimate, mcse))
     grid = ("statistic", "hyper")
     variables = {
         "value": ("statistic", estimate[:, 0]),
@@ -189,8 +190,8 @@ def sensitivity(
         "unit": ("statistic", unit),
         "jacobian": (grid, estimate[:, 1:]),
         "jacobian_mcse": (grid, mcse[:, 1:]),
-        "scaled": (grid, in_units(estimate[:, 1:] * hyper_units, unit[:, None])),
-        "scaled_mcse": (grid, in_units(mcse[:, 1:] * hyper_units, unit[:, None])),
+        "scaled": (grid, scaled),
+        "scaled_mcse": (grid, np.hypot(scaled_mcse, scaled * estimates.unit_error[0, :, None])),
         "hyper_unit": ("hyper", hyper_units),
         "structural": ("hyper", structural),
         **diagnostics(estimates),

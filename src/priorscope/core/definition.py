@@ -41,12 +41,11 @@ class Definition:
         if (fault := self.space.fault(theta)) or self.domains_complete:
             return fault
         log_prior, _ = self.density.log_parts(self.start, self.space.unflatten(theta), self.data)
-        # Minus infinity only says that this prior excludes the starting point.
-        if np.isnan(log_prior) or log_prior == np.inf:
+        if not np.isfinite(log_prior):
             changed = ", ".join(
                 f"{self.space.labels[at]} = {theta[at]:g}" for at in np.flatnonzero(theta != self.theta)[:6]
             )
-            return f"the log prior is {log_prior} at {changed}; is a bound reversed, or a scale negative?"
+            return f"the starting log prior is {log_prior} at {changed}; is a bound reversed, or a scale negative?"
         return None
 
 

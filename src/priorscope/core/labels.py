@@ -34,8 +34,11 @@ def split_commas(text: str) -> list[str]:
 
 def quote(name: str) -> str:
     """Put ``name`` in backticks if it would not survive parsing inside a label."""
-    balanced = name.count("(") == name.count(")") and name.count("[") == name.count("]")
-    return name if balanced and split_commas(name) == [name] else f"`{name}`"
+    depths = list(itertools.accumulate((character in "([") - (character in ")]") for character in name))
+    balanced = min(depths, default=0) >= 0 and depths[-1:] in ([], [0])
+    outside = [character for _, character in top_level(name)]
+    plain = balanced and name == name.strip() and not set(outside) & set(",<>")
+    return name if plain else f"`{name}`"
 
 
 def coordinate_label(coordinate: object) -> str:

@@ -1,17 +1,50 @@
 """The JAX settings that priorscope runs under, all of them scoped to a call."""
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import jax
 import numpy as np
+from jax._src import dtypes
+
+
+class _FreshConstants:
+    """While any call is active, hide NumPy arrays' identities from JAX's conversion cache.
+
+    JAX (0.10 to 0.12) remembers its converted copy of an array by identity, whatever the precision then was.
+    So an array that a model closes over would break here after the user's float32 run, and break that run
+    after ours. JAX has no public hook for this; handing it a view changes nothing else.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._calls = threading.Lock(), 0
+        self._convert: Any = getattr(dtypes, "canonicalize_value", None)
+
+    def _convert_view(self, value: Any) -> Any:
+        return self._convert(value.view() if type(value) is np.ndarray else value)
+
+    def _count(self, step: int) -> None:
+        with self._lock:
+            self._calls += step
+            if self._convert:
+                dtypes.canonicalize_value = self._convert_view if self._calls else self._convert  # type: ignore[assignment]
+
+    def __enter__(self) -> None:
+        self._count(1)
+
+    def __exit__(self, *_: object) -> None:
+        self._count(-1)
+
+
+_fresh_constants = _FreshConstants()
 
 
 @contextmanager
 def float64() -> Iterator[None]:
     """Compute in float64 whatever the caller's setting is. Also a decorator."""
-    with jax.enable_x64(True):
+    with jax.enable_x64(True), _fresh_constants:
         yield
 
 

@@ -95,7 +95,7 @@ class Reducer:
         layout, point = self._layout, self._at(theta, data)
         z, gradient = in_batches(draws.z), in_batches(draws.gradient)
         smooth = ~draws.hit_wall & stein.identity_holds(z, gradient)
-        gradient = jnp.where(smooth & (self._estimator != "plain"), gradient, 0.0)
+        gradient = jnp.where(smooth & jnp.logical_not(draws.has_rival) & (self._estimator != "plain"), gradient, 0.0)
 
         raw = _folds(bounded_map(point.quantities, z, self._footprint))
         constant = jnp.ptp(raw, axis=(0, 1)) == 0
@@ -130,10 +130,12 @@ class Reducer:
             if self._question.covariance
             else (deviations**2).sum(0)
         )
-        sd = jnp.where(constant, 0.0, scale * jnp.sqrt(stein.controlled_variance(standard, controls)))[
-            layout.column
-        ]
-        return Answer(estimate, variance, self._resolution(standard, controls, score_sd, sd, estimate), sd)
+        squares = _per_batch(stein.controlled_squares(standard, controls), z).mean(1)
+        sd = jnp.where(constant, 0.0, scale * jnp.sqrt(squares.mean(0).clip(0.25, 4.0)))[layout.column]
+        sd_noise = squares.var(0)[layout.column] / (4 * (len(z) - 1))
+        return Answer(
+            estimate, variance, self._resolution(standard, controls, score_sd, sd, estimate), sd, sd_noise
+        )
 
     def _derivatives(
         self,

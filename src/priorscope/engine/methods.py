@@ -118,8 +118,9 @@ class Plan:
 
         # blackjax is imported on demand, as the built-in models do without it.
         if method == "gibbs":
-            z, tangents = self._gibbs(job, data, key)
-            draws = with_gradients(log_density, z, jnp.zeros((), bool), footprint)._replace(tangents=tangents)
+            z, has_rival, tangents = self._gibbs(job, data, key)
+            draws = with_gradients(log_density, z, jnp.zeros((), bool), footprint)
+            draws = draws._replace(has_rival=has_rival, tangents=tangents)
         elif method == "nuts":
             from priorscope.numerics.nuts import sample_nuts
 
@@ -139,25 +140,29 @@ class Plan:
 
             assert start is not None
             draws = sample_metropolis(log_density, start, key, self.draws, job.effort, footprint)
+        if start is not None:
+            draws = draws._replace(has_rival=start.has_rival)
         return draws, mixing(draws)
 
-    def _gibbs(self, job: Job, data: Any, key: jax.Array) -> tuple[jax.Array, jax.Array | None]:
+    def _gibbs(self, job: Job, data: Any, key: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array | None]:
         density, space = self.model.density, self.model.space
 
-        def run(hypers: Any) -> jax.Array:
+        def run(hypers: Any) -> tuple[jax.Array, jax.Array]:
             assert density.gibbs is not None
-            parameters = sample_gibbs(
+            parameters, has_rival = sample_gibbs(
                 density.gibbs, hypers, data, key, self.chains, self.draws, job.effort.thin
             )
-            return jax.vmap(jax.vmap(lambda draw: density.unconstrain(draw, hypers, data)))(parameters)
+            return jax.vmap(jax.vmap(lambda draw: density.unconstrain(draw, hypers, data)))(parameters), has_rival
 
         if self.estimator != "pathwise":
-            return run(space.unflatten(job.theta)), None
-        follow = jax.jacfwd(
-            lambda amounts: (run(self.question.shift(space, job.theta, amounts)),) * 2, has_aux=True
-        )
-        tangents, z = follow(jnp.zeros(len(self.question.directions)))
-        return z, tangents
+            return *run(space.unflatten(job.theta)), None
+
+        def follow(amounts: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+            z, has_rival = run(self.question.shift(space, job.theta, amounts))
+            return z, (z, has_rival)
+
+        tangents, primal = jax.jacfwd(follow, has_aux=True)(jnp.zeros(len(self.question.directions)))
+        return *primal, tangents
 
 
 def _stream(job: Job, stage: int) -> jax.Array:

@@ -49,3 +49,4 @@ class Answer(NamedTuple):
     variance: jax.Array  # the same shape, or (statistics, columns, columns) if the covariance was asked for
     resolution: jax.Array  # as ``estimate``: what one draw that was never seen could change
     sd: jax.Array  # (statistics,): the posterior sd of each statistic's quantity
+    sd_noise: jax.Array  # the squared relative error of that sd

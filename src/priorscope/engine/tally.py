@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from priorscope.core.statistics import in_units, statistic_units
+from priorscope.core.statistics import PROBABILITY_FLOOR, in_units, statistic_units
 from priorscope.engine.question import Answer, Question
 from priorscope.numerics.chains import BATCHES, Mixing
 
@@ -43,6 +43,7 @@ class Estimates(NamedTuple):
     covariance: np.ndarray | None  # (priors, statistics, columns, columns)
     sd: np.ndarray  # (priors, statistics)
     unit: np.ndarray
+    unit_error: np.ndarray  # relative
     status: np.ndarray
     method: np.ndarray
     draws: np.ndarray
@@ -67,21 +68,15 @@ class Tally:
         self._kinds = [statistic.kind for statistic in question.statistics]
         shape = (priors, len(question.statistics), 1 + len(question.directions))
         self.rounds = np.zeros(priors, int)
-        self._mean, self._scatter, self._resolution = np.zeros(shape), np.zeros(shape), np.zeros(shape)
+        self._mean, self._scatter, self._resolution = np.zeros((3, *shape))
         self._variance = np.zeros(shape + shape[2:] * question.covariance)
-        self._sd, self._mixing = np.zeros(shape[:2]), np.zeros((priors, len(Mixing._fields)))
+        self._sd, self._sd_noise = np.zeros((2, *shape[:2]))
+        self._mixing = np.zeros((priors, len(Mixing._fields)))
 
     def reset(self, priors: np.ndarray) -> None:
-        for total in (
-            self.rounds,
-            self._mean,
-            self._scatter,
-            self._resolution,
-            self._variance,
-            self._sd,
-            self._mixing,
-        ):
-            total[priors] = 0
+        for total in vars(self).values():
+            if isinstance(total, np.ndarray):
+                total[priors] = 0
 
     @np.errstate(invalid="ignore", over="ignore")
     def add(self, priors: np.ndarray, answer: Answer | None, mixing: Mixing | None) -> None:
@@ -97,6 +92,7 @@ class Tally:
                 self._variance[prior] += answer.variance[at]
                 self._resolution[prior] += answer.resolution[at]
                 self._sd[prior] += answer.sd[at]
+                self._sd_noise[prior] += answer.sd_noise[at]
 
     def _per_round(self, total: np.ndarray) -> np.ndarray:
         return total / np.maximum(self.rounds, 1).reshape(-1, *[1] * (total.ndim - 1))
@@ -122,6 +118,17 @@ class Tally:
 
     def _units(self) -> np.ndarray:
         return statistic_units(self._kinds, self._mean[..., 0], self._per_round(self._sd))
+
+    def _unit_error(self, unit: np.ndarray, mcse: np.ndarray) -> np.ndarray:
+        """The relative error of each unit: a power of the sd, or the normal density at a probit."""
+        powers = [{"var": 2, "probability": 0, "log_evidence": 0}.get(kind, 1) for kind in self._kinds]
+        error, rows = (
+            powers * np.sqrt(self._per_round(self._per_round(self._sd_noise))),
+            self._question.select("probability"),
+        )
+        probit = special.ndtri(self._mean[:, rows, 0].clip(PROBABILITY_FLOOR, 1 - PROBABILITY_FLOOR))
+        error[:, rows] = np.abs(probit) * mcse[:, rows] / unit[:, rows]
+        return error
 
     def rounds_wanted(self, precision: Precision) -> np.ndarray:
         """The total number of rounds that would meet ``precision``, growing at most fourfold."""
@@ -159,6 +166,7 @@ class Tally:
             covariance,
             sd,
             unit,
+            self._unit_error(unit, np.sqrt(variance[..., 0])),
             status,
             methods,
             draws,

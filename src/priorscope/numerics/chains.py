@@ -32,6 +32,7 @@ class Draws(NamedTuple):
     gradient: jax.Array
     diverging: jax.Array
     hit_wall: jax.Array  # scalar: whether a proposal left the support
+    has_rival: jax.Array | bool = False  # whether a second mode is known, whose rare visits controls would hide
     tangents: jax.Array | None = None  # (..., d, directions): pathwise derivatives of z
 
 

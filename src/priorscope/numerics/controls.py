@@ -114,13 +114,12 @@ def identity_holds(z: jax.Array, gradient: jax.Array) -> jax.Array:
     return jnp.all(jnp.abs(means.mean(0)) < 6.0 * means.std(0) / math.sqrt(len(means) - 1))
 
 
-def controlled_variance(quantities: jax.Array, controls: Controls) -> jax.Array:
-    """The variance of each quantity, with the one control that matters most for it."""
+def controlled_squares(quantities: jax.Array, controls: Controls) -> jax.Array:
+    """A series whose mean is each quantity's variance, with the one control that matters most for it."""
     control = controls.slope + controls.proxy * controls.score
     centred = control - control.mean((0, 1))
     weight = jnp.sum(centred * quantities**2, (0, 1)) / (jnp.sum(centred**2, (0, 1)) + 1e-300)
-    second = (quantities**2 - weight * control).mean((0, 1))
-    return (second - (quantities + controls.score).mean((0, 1)) ** 2).clip(0.25, 4.0)
+    return quantities**2 - weight * control - (quantities + controls.score).mean((0, 1)) ** 2
 
 
 def control_square(quantities: jax.Array, controls: Controls) -> Controlled:

@@ -38,36 +38,39 @@ class Gibbs:
 
 def sample_gibbs(
     gibbs: Gibbs, hypers: Any, data: Any, key: jax.Array, chains: int, draws: int, thin: int | jax.Array
-) -> dict[str, jax.Array]:
-    """Parameters shaped (chains, draws, ...), keeping every ``thin``-th sweep after two windows of warm-up."""
+) -> tuple[dict[str, jax.Array], jax.Array]:
+    """Parameters shaped (chains, draws, ...), and whether some chain lingered in a lesser mode.
+
+    Every ``thin``-th sweep is kept, after two windows of warm-up at the same thinning.
+    """
     sweep = jax.vmap(lambda state, noise: gibbs.sweep(state, noise, hypers, data))
     warm_windows = 2 * thin
 
-    def run_window(index: jax.Array, states: Any) -> tuple[Any, dict[str, jax.Array]]:
+    @jax.jit
+    def run_window(index: jax.Array, states: Any) -> tuple[Any, tuple[dict[str, jax.Array], jax.Array]]:
         def step(states: Any, noise: Any) -> tuple[Any, Any]:
             states, parameters, heights = sweep(states, noise)
             return states, (parameters, heights)
 
-        noise = gibbs.noise(jax.random.fold_in(key, index), (_WINDOW, chains), hypers, data)
-        states, (parameters, heights) = jax.lax.scan(step, states, noise)
-        height = heights[_WINDOW // 2 :].mean(0)
-        lost = (index == thin - 1) & (height < height.max() - _HOPELESS)
-        sources = jnp.where(lost, height.argmax(), jnp.arange(chains))
-        return jax.tree.map(lambda state: state[sources], states), parameters
+        return jax.lax.scan(step, states, gibbs.noise(jax.random.fold_in(key, index), (_WINDOW, chains), hypers, data))
 
-    run_window = jax.jit(run_window)
-
-    def fill(index: jax.Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
-        states, parameters = run_window(index, carry[0])
+    def fill(index: jax.Array, carry: tuple[Any, Any, jax.Array]) -> tuple[Any, Any, jax.Array]:
+        states, (parameters, heights) = run_window(index, carry[0])
+        early, late = heights[4:12].mean(0), heights[_WINDOW // 2 :].mean(0)
+        hopeless = late < late.max() - _HOPELESS
+        lingering = ~hopeless & (early < late.max() - 5 * heights[_WINDOW // 2 :].std(0).mean())
+        sources = jnp.where(hopeless & (index == thin - 1), late.argmax(), jnp.arange(chains))
         count = (index - warm_windows) * _WINDOW + jnp.arange(_WINDOW)
         slots = jnp.where((count >= 0) & (count % thin == 0), count // thin, draws)
-        return states, jax.tree.map(
-            lambda kept, new: kept.at[slots].set(new, mode="drop"), carry[1], parameters
+        return (
+            jax.tree.map(lambda state: state[sources], states),
+            jax.tree.map(lambda kept, new: kept.at[slots].set(new, mode="drop"), carry[1], parameters),
+            carry[2] | ((index == 0) & lingering.any()),
         )
 
     states = jax.vmap(lambda chain: gibbs.start(chain, hypers, data))(jnp.arange(chains))
-    shapes = jax.eval_shape(run_window, jnp.zeros((), int), states)[1]
+    shapes = jax.eval_shape(run_window, jnp.zeros((), int), states)[1][0]
     empty = jax.tree.map(lambda shape: jnp.zeros((draws, *shape.shape[1:]), shape.dtype), shapes)
     windows = warm_windows + math.ceil(draws / _WINDOW) * thin
-    _, kept = jax.lax.fori_loop(jnp.zeros((), int), windows, fill, (states, empty))
-    return jax.tree.map(lambda path: path.swapaxes(0, 1), kept)
+    _, kept, has_rival = jax.lax.fori_loop(jnp.zeros((), int), windows, fill, (states, empty, jnp.zeros((), bool)))
+    return jax.tree.map(lambda path: path.swapaxes(0, 1), kept), has_rival

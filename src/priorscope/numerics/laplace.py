@@ -15,7 +15,9 @@ LogParts = Callable[[jax.Array], jax.Array]  # z -> (log prior, log likelihood)
 # Where prior and data conflict there may be a mode near each. So one search first follows the data and one
 # the prior; two more leap from the prior's mode in opposite directions. The rows are their first powers
 # of (prior, likelihood).
-_FIRST_POWERS = np.array([[1e-4, 1.0], [1.0, 1e-6], [1.0, 1e-6], [1.0, 1e-6]])
+_FIRST_POWERS = np.array([[1e-3, 1.0], [1.0, 1e-6], [1.0, 1e-6], [1.0, 1e-6]])
+# Powers rise in ever smaller steps, so that a search stays on its own side of a barrier.
+_POWERS = np.array([1e-6, 1e-3, 0.01, 0.05, 0.2, 0.5, 1.0])
 _LEAPS = np.array([0.0, 0.0, 1.0, -1.0])
 # Each iteration tries these steps: long Newton steps for exponential tails, then ever more damped ones.
 _LENGTHS = np.array([8.0, 2.5, 1.0, 0.4, 1.0, 1.0, 1.0])
@@ -30,6 +32,7 @@ class Start(NamedTuple):
 
     approximation: Gaussian
     positions: jax.Array  # (chains, d)
+    has_rival: jax.Array
 
 
 class _Search(NamedTuple):
@@ -85,7 +88,7 @@ def laplace_start(
     rival = pick(rival_mass.argmax())
     centres = jnp.where(at_rival[:, None], rival.mean, best.mean)
     offsets = jnp.where(at_rival[:, None], noise[2:] @ rival.root.T, noise[2:] @ best.root.T)
-    return Start(best, scatter(lambda z: log_parts(z).sum(), centres, offsets, footprint))
+    return Start(best, scatter(lambda z: log_parts(z).sum(), centres, offsets, footprint), rival_mass.max() > -np.inf)
 
 
 def scatter(
@@ -132,10 +135,11 @@ def _advance(log_parts: LogParts, search: _Search, direction: jax.Array, footpri
     level = jnp.sum((slope * stretch) ** 2) < jnp.where(final, 0.01, 1.0)
     blocked = (heights.max() < height + 1e-3) & (improved | (search.caution > 1e9)) | ~jnp.isfinite(height)
     next_stage = ~final & (level | blocked | (search.stage_age >= _MAX_PER_STAGE))
+    raised = jnp.where(search.powers[:, None] < _POWERS, _POWERS, 1.0).min(axis=1)
     leaping = next_stage & (search.leap != 0)
     advanced = _Search(
         jnp.where(leaping, z + search.leap * here.root @ direction, z),
-        jnp.where(leaping, 1.0, jnp.where(next_stage, (100 * search.powers).clip(max=1.0), search.powers)),
+        jnp.where(leaping, 1.0, jnp.where(next_stage, raised, search.powers)),
         search.leap,
         jnp.where(improved | next_stage, (search.caution / 100).clip(1.0), search.caution * 1e4),
         jnp.where(next_stage, 0, search.stage_age + 1),

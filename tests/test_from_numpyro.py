@@ -1,0 +1,171 @@
+"""Finding the hyperparameters of unchanged NumPyro models."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+import zoo
+from numpyro.contrib.control_flow import scan
+from numpyro.distributions import transforms
+from numpyro.infer.reparam import LocScaleReparam
+from numpyro.infer.util import log_density
+from zoo import assert_derivative
+
+import priorscope as ps
+
+MATRIX = np.array([[2.0, 0.5], [0.5, 1.0]])
+# A distribution as a function of its arguments, their values as written, and a point of its support.
+PRIORS = {
+    "scalar with vector": (dist.Normal, {"loc": 0.5, "scale": np.ones(3)}, np.ones(3)),
+    "matrix": (dist.Normal, {"loc": np.ones((2, 1)), "scale": np.ones(3)}, np.ones((2, 3))),
+    "length one": (dist.Normal, {"loc": np.ones(1), "scale": np.ones(1)}, np.ones(1)),
+    "expanded": (
+        lambda **given: dist.Laplace(**given).expand([4]).to_event(1),
+        {"loc": 1.0, "scale": 2.0},
+        np.zeros(4),
+    ),
+    "student": (dist.StudentT, {"df": 4.0, "loc": np.ones(2), "scale": 2.0}, np.zeros(2)),
+    "log normal": (dist.LogNormal, {"loc": 1.0, "scale": 2.0}, 1.0),
+    "inverse gamma": (dist.InverseGamma, {"concentration": 3.0, "rate": 2.0}, 1.0),
+    "exponential": (dist.Exponential, {"rate": 2.0}, 1.0),
+    "chi square": (dist.Chi2, {"df": 3.0}, 1.0),
+    "uniform": (dist.Uniform, {"low": 1.0, "high": 3.0}, 2.0),
+    "truncated": (dist.TruncatedNormal, {"loc": 0.5, "scale": 2.0, "low": -1.0, "high": 4.0}, 2.0),
+    "truncated cauchy": (dist.TruncatedCauchy, {"loc": 0.5, "scale": 2.0, "low": -1.0}, 2.0),
+    "dirichlet": (dist.Dirichlet, {"concentration": np.array([1.0, 2, 3])}, np.array([0.2, 0.3, 0.5])),
+    "covariance": (dist.MultivariateNormal, {"loc": 1.0, "covariance_matrix": MATRIX}, np.zeros(2)),
+    "precision": (dist.MultivariateNormal, {"loc": np.ones(2), "precision_matrix": MATRIX}, np.zeros(2)),
+    "cholesky": (dist.MultivariateNormal, {"loc": np.ones(2), "scale_tril": np.tril(MATRIX)}, np.zeros(2)),
+    "wishart": (dist.InverseWishart, {"concentration": 5.0, "scale_matrix": MATRIX}, np.eye(2)),
+    "lkj": (
+        lambda **given: dist.LKJCholesky(2, **given),
+        {"concentration": 2.0},
+        np.array([[1, 0], [0.6, 0.8]]),
+    ),
+    "exp of a normal": (
+        lambda **given: dist.TransformedDistribution(dist.Normal(**given), transforms.ExpTransform()),
+        {"loc": 1.0, "scale": 2.0},
+        1.0,
+    ),
+    "stretched beta": (
+        lambda affine_loc, affine_scale, **given: dist.TransformedDistribution(
+            dist.Beta(**given), transforms.AffineTransform(affine_loc, affine_scale)
+        ),
+        {"concentration1": 2.0, "concentration0": 3.0, "affine_loc": -1.0, "affine_scale": 2.0},
+        0.2,
+    ),
+    "mixture": (
+        lambda probs, **given: dist.MixtureSameFamily(
+            dist.Categorical(probs / probs.sum()), dist.Normal(**given)
+        ),
+        {"probs": np.array([0.3, 0.7]), "loc": 0.5, "scale": np.array([0.1, 3.0])},
+        0.2,
+    ),
+}
+
+
+@pytest.mark.parametrize("case", PRIORS)
+def test_arguments_are_found_as_written_and_can_be_changed(case):
+    family, arguments, point = PRIORS[case]
+    model = ps.from_numpyro(lambda: numpyro.sample("x", family(**arguments)))
+    assert {name: np.shape(value) for name, value in model.prior.items()} == {
+        f"x.{name}": np.shape(value) for name, value in arguments.items()
+    }
+    for name, value in arguments.items():
+        np.testing.assert_allclose(model.prior[f"x.{name}"], value)
+    changed = {name: 1.25 * np.asarray(value) for name, value in arguments.items()}
+    ours = jax.jit(model.log_density)({"x": point}, {f"x.{name}": value for name, value in changed.items()})
+    np.testing.assert_allclose(
+        ours, jax.jit(lambda given: family(**given).log_prob(jnp.asarray(point)).sum())(changed), rtol=1e-5
+    )
+    assert np.all(model.hyper_units() > 0)
+
+
+def test_units_are_the_priors_sd_or_else_its_scale():
+    def model():
+        numpyro.sample("a", dist.StudentT(4.0, 0.0, 2.0))
+        numpyro.sample("b", dist.Cauchy(0.0, 3.0))
+        numpyro.sample("c", dist.LogNormal(5.0, 0.5))
+
+    converted = ps.from_numpyro(model)
+    np.testing.assert_allclose(converted.hyper_units(), [4, np.sqrt(8), 2, 3, 3, 0.5, 0.5])
+
+
+def test_plates_keywords_and_exclusions():
+    def model(tightness=1.0, centre=0.0):
+        mu = numpyro.sample("mu", dist.Normal(centre, 3.0))
+        numpyro.sample("noise", dist.HalfNormal(1.0))
+        with numpyro.plate("groups", 3):
+            numpyro.sample("theta", dist.StudentT(4.0, mu, 2 * tightness))
+
+    converted = ps.from_numpyro(model, hypers={"tightness": 0.2, "centre": 1.0}, exclude=["noise"])
+    assert converted.prior == {"mu.scale": 3.0, "theta.df": 4.0, "tightness": 0.2, "centre": 1.0}
+    np.testing.assert_allclose(converted.hyper_units(), [3, 4, 0.2, 3])
+    with pytest.raises(ValueError, match=r"tightness is -1"):
+        converted.with_prior({"tightness": -1})
+
+
+def test_what_counts_as_a_non_centred_form():
+    def model(x):
+        log_tau = numpyro.sample("log_tau", dist.Normal(0, 1))
+        raw = numpyro.sample("raw", dist.Normal(0, 1).expand([2]))
+        slope, stretched = (
+            numpyro.sample("slope", dist.Normal(0, 1)),
+            numpyro.sample("stretched", dist.Normal(0, 1)),
+        )
+        with numpyro.handlers.reparam(config={"level": LocScaleReparam(0)}):
+            level = numpyro.sample("level", dist.Normal(slope, 2.0))
+        mean = level + jnp.exp(log_tau) * raw[np.array([0, 1, 1])] + slope * x + 3 * stretched
+        numpyro.sample("y", dist.Normal(mean, 1), obs=x)
+
+    structural = ps.from_numpyro(model, (np.ones(3),)).definition.structural
+    assert {name.split(".")[0] for name in structural} == {"raw", "level_decentered"}
+
+
+def test_the_density_is_numpyros_own_with_masks_scales_and_numpy_calls():
+    def model(group, y):
+        with numpyro.plate("groups", len(np.unique(group))):
+            effect = numpyro.sample("effect", dist.Normal(0.0, np.nanstd(y)))
+        seen = ~np.isnan(y)
+        with numpyro.handlers.mask(mask=seen), numpyro.handlers.scale(scale=0.5):
+            numpyro.sample("y", dist.Normal(effect[group], 1.0), obs=np.where(seen, y, 0.0))
+
+    args, point = (
+        (np.array([0, 1, 1, 0]), np.array([1.0, np.nan, 3.0, 2.5])),
+        {"effect": jnp.array([0.5, 1.0])},
+    )
+    converted = ps.from_numpyro(model, args)
+    np.testing.assert_allclose(
+        converted.log_density(point, converted.prior), log_density(model, args, {}, point)[0], rtol=1e-6
+    )
+
+
+def test_latent_states_in_a_scan():
+    def model(y):
+        def step(previous, observed):
+            state = numpyro.sample("state", dist.Normal(previous, 1.0))
+            numpyro.sample("y", dist.Normal(state, 1.0), obs=observed)
+            return state, None
+
+        scan(step, numpyro.sample("first", dist.Normal(0.0, 1.0)), y)
+
+    result = ps.sensitivity(ps.from_numpyro(model, (np.array([1.0, 2.0]),)))
+    assert_derivative(result, "mean(first)", "first.loc", 5 / 8)
+    assert "sampled inside a loop" in str(result)
+
+
+def test_large_deterministic_sites_are_quantities_but_not_defaults():
+    def model():
+        theta = numpyro.sample("scope/theta", dist.Normal(0.0, 1.0))
+        numpyro.deterministic("double", 2 * theta)
+        numpyro.deterministic("fitted", theta * np.arange(500))
+
+    converted = ps.from_numpyro(model)
+    assert [statistic.label for statistic in converted.statistics()] == ["mean(scope/theta)", "mean(double)"]
+    assert converted.statistics("sd(fitted[499])")[0].index == 499
+
+
+def test_coords_label_parameters_and_their_hyperparameters():
+    assert zoo.windsor_numpyro().space.labels == zoo.windsor().space.labels

@@ -1,0 +1,115 @@
+"""Printing, plotting, saving and loading, and the command."""
+
+import subprocess
+import sys
+from functools import cache
+
+import numpy as np
+import pytest
+import xarray as xr
+import zoo
+from typer.testing import CliRunner
+
+import priorscope as ps
+from priorscope.cli.main import app
+
+STATISTICS = ["mean(beta[bedrooms])", "sd(beta[bedrooms])"]
+MAKERS = {
+    "fit": lambda: ps.fit(zoo.windsor(), draws=500),
+    "sweep": lambda: ps.sweep(zoo.windsor(), {"sigma2.rate": [1e7, -1.0, 1e8]}, STATISTICS),
+    "sensitivity": lambda: ps.sensitivity(zoo.windsor()),
+    "evidence": lambda: ps.evidence(zoo.windsor()),
+    "manifold": lambda: ps.manifold(zoo.windsor(), zoo.BEDROOMS, STATISTICS),
+}
+
+
+@cache
+def result(kind):
+    return MAKERS[kind]()
+
+
+@pytest.mark.parametrize("kind", MAKERS)
+def test_results_survive_a_round_trip(kind, tmp_path):
+    loaded = ps.load(result(kind).save(tmp_path / "new folder" / "result.nc"))
+    xr.testing.assert_identical(loaded.data, result(kind).data)
+    assert str(loaded) == str(result(kind))
+    assert all(array.dtype == np.float64 for array in loaded.data.values() if array.dtype.kind in "fiu")
+    if kind != "evidence":
+        loaded.plot().savefig(tmp_path / "plot.png")
+
+
+@pytest.mark.parametrize("kind", MAKERS)
+def test_files_of_format_1_still_open(kind):
+    loaded = ps.load(zoo.ROOT / "tests" / "stored" / "format-1" / f"{kind}.nc")
+    assert loaded.kind == kind
+    assert "linear model price" in str(loaded)
+    if kind == "manifold":
+        predicted = loaded.predict({"beta.loc[bedrooms]": [5000]})
+        zoo.assert_within(predicted["value"][0, 0], 3221.7326, predicted["se"][0, 0])
+
+
+def test_a_fit_is_arviz_data():
+    fit = result("fit")
+    assert isinstance(fit.draws, xr.DataTree)
+    assert fit.draws["posterior"]["beta"].shape == (4, 500, 5)
+    row = fit.summary().loc["beta[bedrooms]"]
+    zoo.assert_within(row["mean"], 3221.7326, row["mcse_mean"])
+    assert row["r_hat"] < 1.01
+    assert ps.fit(zoo.windsor(), draws=7, chains=1).draws["posterior"]["sigma2"].shape == (1, 7)
+
+
+def test_rankings():
+    assert result("sensitivity").influential().index[0] == "beta.scale[bathrooms]"
+    assert result("sensitivity").sensitive().index[0] == "mean(beta[bathrooms])"
+
+
+@pytest.mark.parametrize("kind", ["curve", "contour", "surface", "field"])
+def test_manifold_plots(kind, tmp_path):
+    figure = result("manifold").plot(kind)
+    figure.savefig(tmp_path / "plot.png")
+    assert [axes.get_title("left") for axes in figure.axes[:2]] == STATISTICS
+
+
+def test_labels_stay_text_in_figures(tmp_path):
+    data = result("sensitivity").data
+    odd = ps.Sensitivity(
+        data.assign_coords(statistic=[rf"$\nonsense{at}$" for at in range(data.sizes["statistic"])])
+    )
+    odd.plot().savefig(tmp_path / "plot.png")
+    assert (tmp_path / "plot.png").stat().st_size
+
+
+def test_other_files_are_refused(tmp_path):
+    (tmp_path / "text.nc").write_text("not a result")
+    xr.Dataset(attrs={"priorscope_format": 99, "kind": "fit"}).to_netcdf(
+        tmp_path / "future.nc", engine="h5netcdf"
+    )
+    with pytest.raises(ValueError, match="not a saved priorscope result"):
+        ps.load(tmp_path / "text.nc")
+    with pytest.raises(ValueError, match="Upgrade priorscope"):
+        ps.load(tmp_path / "future.nc")
+
+
+def test_a_failed_save_keeps_the_old_file(tmp_path):
+    path = result("evidence").save(tmp_path / "result.nc")
+    with pytest.raises(TypeError):
+        ps.Evidence(result("evidence").data.assign_attrs(bad=None)).save(path)
+    assert list(tmp_path.iterdir()) == [path]
+    assert str(ps.load(path)) == str(result("evidence"))
+
+
+def test_demo(tmp_path):
+    run = subprocess.run(
+        [sys.executable, "-m", "priorscope", "demo"], cwd=tmp_path, capture_output=True, text=True, check=True
+    )
+    assert "Most influential hyperparameters" in run.stdout
+    assert not run.stderr
+    assert (tmp_path / "priorscope-demo" / "jacobian.png").exists()
+    assert ps.load(tmp_path / "priorscope-demo" / "manifold.nc").converged
+
+
+def test_demo_names_a_folder_that_cannot_be_made(tmp_path):
+    (tmp_path / "file").touch()
+    run = CliRunner().invoke(app, ["demo", "--out", str(tmp_path / "file" / "inside")])
+    assert run.exit_code == 1
+    assert "cannot write to" in run.output
