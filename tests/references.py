@@ -1,7 +1,7 @@
 """Independent answers, in NumPy and SciPy only. The benchmarks use them too."""
 
 import numpy as np
-from scipy import optimize, special, stats
+from scipy import interpolate, optimize, special, stats
 
 
 class Regression:
@@ -22,9 +22,7 @@ class Regression:
         self.sigma2 = np.exp(logs)
         total = singular**2 + self.sigma2[:, None]
         heights = stats.invgamma.logpdf(self.sigma2, concentration, scale=rate) + logs
-        heights -= 0.5 * (
-            len(y) * np.log(2 * np.pi) + (len(y) - len(singular)) * logs + outside / self.sigma2
-        )
+        heights -= 0.5 * (len(y) * np.log(2 * np.pi) + (len(y) - len(singular)) * logs + outside / self.sigma2)
         heights -= 0.5 * np.sum(np.log(total) + projected**2 / total, axis=1)
         self.log_evidence = special.logsumexp(heights) + np.log(logs[1] - logs[0])
         self.weights = special.softmax(heights)
@@ -71,3 +69,21 @@ def central_jacobian(fn, point, step=1e-4):
             for shift in np.diag(steps)
         ]
     )
+
+
+def logit_marginal(x, y, reach=9.0):
+    """A grid for a logit's last coefficient and its log likelihood there, with standard normal priors on the rest.
+
+    The rest are integrated out by Laplace's method, whose error falls as one over the number of rows.
+    """
+    others, knots, heights = x[:, :-1], np.linspace(-reach, reach, 61), []
+    beta = np.zeros(others.shape[1])
+    for offset in knots[:, None] * x[:, -1]:
+        for _ in range(3 if heights else 8):
+            chance = special.expit(others @ beta + offset)
+            curvature = (others.T * chance * (1 - chance)) @ others + np.eye(len(beta))
+            beta = beta + np.linalg.solve(curvature, others.T @ (y - chance) - beta)
+        index = others @ beta + offset
+        heights.append(y @ index - np.logaddexp(0, index).sum() - 0.5 * (beta @ beta + np.linalg.slogdet(curvature)[1]))
+    grid = np.linspace(-reach, reach, 3601)
+    return grid, interpolate.CubicSpline(knots, heights)(grid)

@@ -24,9 +24,7 @@ def test_its_sampler_agrees_with_its_density(make):
 def test_its_labels_round_trip(make):
     model = make()
     assert model.statistics([statistic.label for statistic in model.statistics()]) == model.statistics()
-    assert [model.space.indices(label).item() for label in model.space.labels] == list(
-        range(model.space.size)
-    )
+    assert [model.space.indices(label).item() for label in model.space.labels] == list(range(model.space.size))
     np.testing.assert_array_equal(model.with_prior(model.prior).theta, model.theta)
 
 
@@ -35,8 +33,6 @@ def test_its_density_takes_its_own_draws_under_jit_vmap_and_grad(make):
     posterior = ps.fit(model, draws=500).draws["posterior"]
     draws = {name: posterior[name].values[0, :3] for name in model.density.shapes}
     with jax.enable_x64(True):
-        values, slopes = jax.jit(jax.vmap(jax.value_and_grad(model.log_density, 1), (0, None)))(
-            draws, model.prior
-        )
+        values, slopes = jax.jit(jax.vmap(jax.value_and_grad(model.log_density, 1), (0, None)))(draws, model.prior)
     assert all(np.isfinite(array).all() for array in jax.tree.leaves((values, slopes)))
     assert slopes.keys() == model.prior.keys()

@@ -14,9 +14,7 @@ SEEDS = range(100, 160)
 
 def coverage(results, name, error, truth):
     """Per statistic, over seeds and hyperparameters."""
-    covered = np.array(
-        [np.abs(result[name].values - truth) <= 2 * result[error].values for result in results]
-    )
+    covered = np.array([np.abs(result[name].values - truth) <= 2 * result[error].values for result in results])
     return covered.reshape(len(results), len(truth), -1).mean((0, 2))
 
 
@@ -59,17 +57,9 @@ def test_jacobians_of_awkward_posteriors(case):
 
     def exact(prior):
         posterior = Scalar(
-            lambda theta: log_prior(theta, *prior) + stats.norm.logpdf(y, theta),
-            *(limits or prior),
-            4_000_000,
+            lambda theta: log_prior(theta, *prior) + stats.norm.logpdf(y, theta), *(limits or prior), 4_000_000
         )
-        return [
-            posterior.mean,
-            posterior.sd,
-            posterior.above(0.6),
-            posterior.quantile(0.8),
-            posterior.log_evidence,
-        ]
+        return [posterior.mean, posterior.sd, posterior.above(0.6), posterior.quantile(0.8), posterior.log_evidence]
 
     model = zoo.one_observation(lambda: family(*prior), y)
     results = [ps.sensitivity(model, statistics, seed=seed).data for seed in SEEDS]
@@ -114,12 +104,7 @@ SURFACES = {
     "windsor": (zoo.windsor, zoo.BEDROOMS, "mean(beta[bedrooms])", windsor_surface),
     "windsor by hmc": (zoo.windsor_numpyro, zoo.BEDROOMS, "mean(beta[bedrooms])", windsor_surface),
     "probability": (zoo.windsor, zoo.BEDROOMS, "P(beta[bedrooms] > 0)", probability_surface),
-    "beta": (
-        zoo.beta_binomial,
-        {"p.concentration1": (0.1, 10), "p.concentration0": (0.1, 10)},
-        "var(p)",
-        beta_surface,
-    ),
+    "beta": (zoo.beta_binomial, {"p.concentration1": (0.1, 10), "p.concentration0": (0.1, 10)}, "var(p)", beta_surface),
     "schools": (zoo.eight_schools, {"tau.scale": (0.5, 20)}, "mean(tau)", schools_curve),
 }
 

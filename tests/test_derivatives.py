@@ -32,13 +32,7 @@ def test_a_bound_that_binds():
 
     def exact(bounds):
         posterior = Scalar(lambda theta: stats.norm.logpdf(3, theta) - np.log(np.ptp(bounds)), *bounds)
-        return [
-            posterior.mean,
-            posterior.above(0.5),
-            posterior.quantile(0.25),
-            posterior.sd,
-            posterior.log_evidence,
-        ]
+        return [posterior.mean, posterior.above(0.5), posterior.quantile(0.25), posterior.sd, posterior.log_evidence]
 
     assert_within(result.data["value"], exact([0, 1]), result.data["mcse"])
     assert_within(result.data["jacobian"], central_jacobian(exact, [0, 1]), result.data["jacobian_mcse"])
@@ -76,13 +70,14 @@ def test_a_moving_wall_that_is_not_declared_is_unresolved_not_zero():
     assert "Declare a moving support" in str(result)
 
 
-def test_a_jump_in_the_likelihood_switches_the_controls_off():
+@pytest.mark.parametrize("step", [1.0, 0.05])
+def test_a_jump_in_the_likelihood_switches_the_controls_off(step):
     def model():
         theta = numpyro.sample("theta", dist.Normal(0.0, 1.0))
-        numpyro.factor("step", jnp.where(theta > 0.3, 1.0, 0.0))
+        numpyro.factor("step", jnp.where(theta > 0.3, step, 0.0))
 
     def exact(prior):
-        return [Scalar(lambda theta: stats.norm.logpdf(theta, *prior) + (theta > 0.3), -10, 10).mean]
+        return [Scalar(lambda theta: stats.norm.logpdf(theta, *prior) + step * (theta > 0.3), -10, 10).mean]
 
     result = ps.sensitivity(ps.from_numpyro(model)).data
     assert_within(result["value"], exact([0, 1]), result["mcse"])
@@ -92,11 +87,7 @@ def test_a_jump_in_the_likelihood_switches_the_controls_off():
 @pytest.mark.parametrize("y", [0.5, 3.2])
 def test_a_laplace_prior_whose_score_jumps(y):
     def exact(prior):
-        return [
-            Scalar(
-                lambda theta: stats.laplace.logpdf(theta, *prior) + stats.norm.logpdf(y, theta), -10, 12
-            ).mean
-        ]
+        return [Scalar(lambda theta: stats.laplace.logpdf(theta, *prior) + stats.norm.logpdf(y, theta), -10, 12).mean]
 
     result = ps.sensitivity(zoo.one_observation(lambda: dist.Laplace(0.0, 1.0), y)).data
     assert_within(result["jacobian"], central_jacobian(exact, [0, 1], 1e-3), result["jacobian_mcse"])
@@ -111,9 +102,7 @@ def test_an_indicator_quantity_on_a_moving_support_is_unresolved():
 
 def test_truncation_constant_counts_in_the_evidence():
     model = zoo.one_observation(lambda: dist.TruncatedNormal(0.0, 1.0, low=0.0), 1.0)
-    assert_derivative(
-        ps.sensitivity(model, "log_evidence"), "log_evidence", "theta.loc", -0.008906, rounding=5e-7
-    )
+    assert_derivative(ps.sensitivity(model, "log_evidence"), "log_evidence", "theta.loc", -0.008906, rounding=5e-7)
 
 
 @pytest.mark.parametrize("centred", [True, False])
@@ -175,20 +164,13 @@ def test_a_symmetric_label_moves_both_entries():
 
     model = zoo.one_observation(lambda: dist.MultivariateNormal(0.0, covariance), y)
     result = ps.sensitivity(model, hypers="theta.covariance_matrix").data
-    assert_within(
-        result["jacobian"], central_jacobian(exact, [2, 0.5, 1]), result["jacobian_mcse"], rounding=1e-7
-    )
+    assert_within(result["jacobian"], central_jacobian(exact, [2, 0.5, 1]), result["jacobian_mcse"], rounding=1e-7)
     np.testing.assert_allclose(result["hyper_unit"], [2, np.sqrt(2), 1])
 
 
 @pytest.mark.parametrize(
     ("model", "estimator"),
-    [
-        (zoo.windsor, "score"),
-        (zoo.windsor, "pathwise"),
-        (zoo.windsor, "plain"),
-        (zoo.windsor_numpyro, "score"),
-    ],
+    [(zoo.windsor, "score"), (zoo.windsor, "pathwise"), (zoo.windsor, "plain"), (zoo.windsor_numpyro, "score")],
 )
 def test_every_kind_of_statistic_against_quadrature(model, estimator):
     value, jacobian = zoo.exact_every_kind()

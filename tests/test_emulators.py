@@ -15,11 +15,7 @@ def observe(count, size, noise=1e-3):
     random = np.random.default_rng(0)
     x = random.random((count, size))
     y = np.zeros((count, 1 + size))
-    y[:, 0], y[:, 1], y[:, 2] = (
-        np.sin(3 * x[:, 0]) * x[:, 1],
-        3 * np.cos(3 * x[:, 0]) * x[:, 1],
-        np.sin(3 * x[:, 0]),
-    )
+    y[:, 0], y[:, 1], y[:, 2] = (np.sin(3 * x[:, 0]) * x[:, 1], 3 * np.cos(3 * x[:, 0]) * x[:, 1], np.sin(3 * x[:, 0]))
     return Observations(
         x, y + noise * random.standard_normal(y.shape), np.tile(noise**2 * np.eye(1 + size), (count, 1, 1))
     )
@@ -43,9 +39,7 @@ def test_matern_blocks_are_the_kernels_derivatives():
         return np.append(kernel(a, b), central_jacobian(lambda b: [kernel(a, b)], b))
 
     np.testing.assert_allclose(
-        matern_blocks(a[None], b[None], LENGTHS, 3, 3)[0, :, 0],
-        [row(a), *central_jacobian(row, a).T],
-        rtol=1e-5,
+        matern_blocks(a[None], b[None], LENGTHS, 3, 3)[0, :, 0], [row(a), *central_jacobian(row, a).T], rtol=1e-5
     )
 
 
@@ -71,8 +65,6 @@ def test_gradients_and_left_out_errors_against_brute_force(kind, size, zoom):
     np.testing.assert_allclose(emulator.predict(point[None])[0], np.sin(1.11) * 0.37, atol=0.02)
     slopes = central_jacobian(lambda x: emulator.predict(x[None])[0], point)
     np.testing.assert_allclose(emulator.mean_and_gradient(point[None])[:, 1:], slopes, atol=1e-5)
-    mean, variance = kind(Observations(*(array[1:] for array in observed)), emulator.settings).predict(
-        observed.x[:1]
-    )
+    mean, variance = kind(Observations(*(array[1:] for array in observed)), emulator.settings).predict(observed.x[:1])
     expected = (observed.y[0, 0] - mean) / np.sqrt(variance + observed.noise[0, 0, 0])
     np.testing.assert_allclose(emulator.left_out_errors()[0], expected, rtol=1e-3)

@@ -29,9 +29,7 @@ def test_streams_belong_to_the_prior_and_a_bad_one_harms_no_other(batch_size):
     assert mixed["status"].values.tolist() == ["ok", "invalid", "invalid", "ok", "ok"]
     assert np.isnan(mixed["value"][1:3]).all()
     np.testing.assert_allclose(mixed["value"][[3, 4, 0]], clean["value"], rtol=1e-7)
-    assert not np.isin(
-        ps.sweep(model, {"theta.high": [1.0, 2.0, 5.0]}, seed=1).data["value"], clean["value"]
-    ).any()
+    assert not np.isin(ps.sweep(model, {"theta.high": [1.0, 2.0, 5.0]}, seed=1).data["value"], clean["value"]).any()
 
 
 def test_a_prior_whose_quantity_is_not_finite_is_marked():
@@ -42,9 +40,7 @@ def test_a_prior_whose_quantity_is_not_finite_is_marked():
 
 
 def test_an_indefinite_matrix_is_marked():
-    swept = ps.sweep(
-        zoo.zellner(), {"Sigma.scale_matrix[invest_we,invest_ge]": [0.0, 1e6]}, "mean(Sigma)"
-    ).data
+    swept = ps.sweep(zoo.zellner(), {"Sigma.scale_matrix[invest_we,invest_ge]": [0.0, 1e6]}, "mean(Sigma)").data
     assert swept["ok"].values.tolist() == [True, False]
 
 
@@ -58,17 +54,14 @@ def test_many_priors_need_no_further_compilation():
     jax.jit(lambda x: x + 1)(0.0)
     assert sum(compilations), "the listener must see compilations"
     compilations.clear()
-    swept = ps.sweep(
-        model.with_prior({"s": 2.0}), {"m": (means := np.linspace(-3, 3, 200))}, "mean( theta )"
-    ).data
+    swept = ps.sweep(model.with_prior({"s": 2.0}), {"m": (means := np.linspace(-3, 3, 200))}, "mean( theta )").data
     assert not sum(compilations)
     assert_within(swept["value"][:, 0], (means / 4 + 2) / 1.25, swept["mcse"][:, 0])
 
 
 def test_more_precision_takes_more_draws():
     rough, fine = (
-        ps.sweep(zoo.uniform_prior(), {"theta.high": [1.0]}, precision=precision).data
-        for precision in (0.05, 0.001)
+        ps.sweep(zoo.uniform_prior(), {"theta.high": [1.0]}, precision=precision).data for precision in (0.05, 0.001)
     )
     assert fine["draws"] > rough["draws"]
     assert fine["mcse"] < rough["mcse"] / 2
@@ -163,9 +156,7 @@ def test_closed_over_arrays_work_before_and_after_the_callers_float32_runs():
         return theta[group] * x
 
     def model():
-        numpyro.sample(
-            "y", dist.Normal(mean(numpyro.sample("theta", dist.Normal(0, 1).expand([1]))), 1), obs=x
-        )
+        numpyro.sample("y", dist.Normal(mean(numpyro.sample("theta", dist.Normal(0, 1).expand([1]))), 1), obs=x)
 
     before = jax.jit(mean)
     before(jnp.ones(1))

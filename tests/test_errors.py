@@ -66,24 +66,18 @@ CASES = {
     r"'sigma2.rate' is reversed": lambda: surface({"sigma2.rate": (2, 1)}),
     r"'sigma2.rate' is empty": lambda: surface({"sigma2.rate": (1, 1)}),
     r"two finite numbers": lambda: surface({"sigma2.rate": (1, np.inf)}),
-    r"invalid priors: sigma2.rate is 0, but must be finite and above 0": lambda: surface(
-        {"sigma2.rate": (0, 1)}
-    ),
+    r"invalid priors: sigma2.rate is 0, but must be finite and above 0": lambda: surface({"sigma2.rate": (0, 1)}),
     r"both vary beta.loc\[stories\]": lambda: surface({"beta.loc": (0, 1), "beta.loc[stories]": (0, 1)}),
     r"tolerance must be above 0": lambda: surface(zoo.BEDROOMS, tolerance=0),
     r"invalid priors.*theta.high = -1": lambda: ps.manifold(zoo.uniform_prior(), {"theta.high": (-1, 2)}),
     r"must be positive definite": lambda: ps.manifold(
         zoo.zellner(), {"Sigma.scale_matrix[invest_ge,invest_we]": (0, 1e6)}
     ),
-    r"must be a symmetric matrix": lambda: zoo.zellner().with_prior(
-        {"Sigma.scale_matrix": [[1, 0.5], [0, 1]]}
-    ),
+    r"must be a symmetric matrix": lambda: zoo.zellner().with_prior({"Sigma.scale_matrix": [[1, 0.5], [0, 1]]}),
     r"Sigma.concentration is 0.5": lambda: zoo.zellner().with_prior({"Sigma.concentration": 0.5}),
     r"takes one number or shape \(5,\)": lambda: zoo.windsor().with_prior({"beta.loc": [1, 2]}),
     r"arrays of one non-zero length": lambda: ps.sweep(zoo.normal_mean(), {"m": [1, 2], "s": [1]}),
-    r"'lotsize' is missing \(NaN\) in 1 row\(s\), first at index 7": lambda: linear(
-        frame=houses(lotsize=np.nan)
-    ),
+    r"'lotsize' is missing \(NaN\) in 1 row\(s\), first at index 7": lambda: linear(frame=houses(lotsize=np.nan)),
     r"'aircon' is missing": lambda: linear(frame=houses(aircon=None)),
     r"'price' is NaN or infinite": lambda: linear(frame=houses(price=np.inf)),
     r"'log\(lotsize\)' is NaN or infinite": lambda: linear("price ~ log(lotsize)", houses(lotsize=0)),
@@ -101,9 +95,7 @@ CASES = {
     r"no spread to the expert's zero": lambda: demand(expert={"beta": [0.0, 0.1]}, spread="cv"),
     r"starting density is not finite: the log likelihood is nan": lambda: pure(init={"x": -1.0}),
     r"data are not finite: data has 1 NaN": lambda: pure(data=np.array([1, np.nan])),
-    r"not strictly inside its constraint": lambda: pure(
-        init={"x": 0.0}, constraints={"x": constraints.positive}
-    ),
+    r"not strictly inside its constraint": lambda: pure(init={"x": 0.0}, constraints={"x": constraints.positive}),
     r"Unknown name in constraints": lambda: pure(constraints={"y": constraints.positive}),
     r"data are not finite: kwargs\['y'\] has 1 NaN": lambda: ps.from_numpyro(
         counts, kwargs={"y": np.array([1, np.nan])}
@@ -122,9 +114,7 @@ CASES = {
     r"draws must be a whole number": lambda: ps.fit(zoo.windsor(), draws=10.5),
     r"the limit is 2 GB": lambda: ps.fit(zoo.windsor(), draws=10**8),
     r"already has a quantity": lambda: zoo.windsor().with_quantities(beta=lambda parameters: 0),
-    r"Did you mean 'sigma2'": lambda: zoo.windsor().with_quantities(
-        sd=lambda parameters: parameters["sigma"]
-    ),
+    r"Did you mean 'sigma2'": lambda: zoo.windsor().with_quantities(sd=lambda parameters: parameters["sigma"]),
 }
 
 

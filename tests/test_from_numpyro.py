@@ -39,11 +39,7 @@ PRIORS = {
     "precision": (dist.MultivariateNormal, {"loc": np.ones(2), "precision_matrix": MATRIX}, np.zeros(2)),
     "cholesky": (dist.MultivariateNormal, {"loc": np.ones(2), "scale_tril": np.tril(MATRIX)}, np.zeros(2)),
     "wishart": (dist.InverseWishart, {"concentration": 5.0, "scale_matrix": MATRIX}, np.eye(2)),
-    "lkj": (
-        lambda **given: dist.LKJCholesky(2, **given),
-        {"concentration": 2.0},
-        np.array([[1, 0], [0.6, 0.8]]),
-    ),
+    "lkj": (lambda **given: dist.LKJCholesky(2, **given), {"concentration": 2.0}, np.array([[1, 0], [0.6, 0.8]])),
     "exp of a normal": (
         lambda **given: dist.TransformedDistribution(dist.Normal(**given), transforms.ExpTransform()),
         {"loc": 1.0, "scale": 2.0},
@@ -57,9 +53,7 @@ PRIORS = {
         0.2,
     ),
     "mixture": (
-        lambda probs, **given: dist.MixtureSameFamily(
-            dist.Categorical(probs / probs.sum()), dist.Normal(**given)
-        ),
+        lambda probs, **given: dist.MixtureSameFamily(dist.Categorical(probs / probs.sum()), dist.Normal(**given)),
         {"probs": np.array([0.3, 0.7]), "loc": 0.5, "scale": np.array([0.1, 3.0])},
         0.2,
     ),
@@ -111,10 +105,7 @@ def test_what_counts_as_a_non_centred_form():
     def model(x):
         log_tau = numpyro.sample("log_tau", dist.Normal(0, 1))
         raw = numpyro.sample("raw", dist.Normal(0, 1).expand([2]))
-        slope, stretched = (
-            numpyro.sample("slope", dist.Normal(0, 1)),
-            numpyro.sample("stretched", dist.Normal(0, 1)),
-        )
+        slope, stretched = (numpyro.sample("slope", dist.Normal(0, 1)), numpyro.sample("stretched", dist.Normal(0, 1)))
         with numpyro.handlers.reparam(config={"level": LocScaleReparam(0)}):
             level = numpyro.sample("level", dist.Normal(slope, 2.0))
         mean = level + jnp.exp(log_tau) * raw[np.array([0, 1, 1])] + slope * x + 3 * stretched
@@ -132,10 +123,7 @@ def test_the_density_is_numpyros_own_with_masks_scales_and_numpy_calls():
         with numpyro.handlers.mask(mask=seen), numpyro.handlers.scale(scale=0.5):
             numpyro.sample("y", dist.Normal(effect[group], 1.0), obs=np.where(seen, y, 0.0))
 
-    args, point = (
-        (np.array([0, 1, 1, 0]), np.array([1.0, np.nan, 3.0, 2.5])),
-        {"effect": jnp.array([0.5, 1.0])},
-    )
+    args, point = ((np.array([0, 1, 1, 0]), np.array([1.0, np.nan, 3.0, 2.5])), {"effect": jnp.array([0.5, 1.0])})
     converted = ps.from_numpyro(model, args)
     np.testing.assert_allclose(
         converted.log_density(point, converted.prior), log_density(model, args, {}, point)[0], rtol=1e-6

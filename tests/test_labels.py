@@ -28,10 +28,7 @@ def test_every_label_resolves_to_its_own_entry(name, coordinates):
 
 
 def test_statistics_echo_their_spelling_and_expand_arrays():
-    labels = [
-        statistic.label
-        for statistic in zoo.demand().statistics(["quantile( beta ,0.05)", "mean(gamma[b, a])"])
-    ]
+    labels = [statistic.label for statistic in zoo.demand().statistics(["quantile( beta ,0.05)", "mean(gamma[b, a])"])]
     assert labels == [*(f"quantile( beta[{good}] ,0.05)" for good in "abc"), "mean(gamma[b, a])"]
 
 
@@ -64,6 +61,4 @@ def test_the_cube_maps_onto_the_region(low, ratio, log, x):
     region = Region(("a",), np.array([low]), np.array([low * ratio]), np.array([log]))
     point, step = region.from_cube(np.array([x])), 1e-6
     assert region.to_cube(point) == pytest.approx(x)
-    assert region.stretch(point) == pytest.approx(
-        (region.from_cube(np.array([x + step])) - point) / step, rel=1e-4
-    )
+    assert region.stretch(point) == pytest.approx((region.from_cube(np.array([x + step])) - point) / step, rel=1e-4)

@@ -71,9 +71,7 @@ def test_slope_under_a_tightening_prior(built_in):
 
 @pytest.mark.parametrize("built_in", [True, False])
 def test_a_near_jump_is_resolved_or_marked(built_in):
-    surface = ps.manifold(
-        zoo.conflict(12, built_in), {"beta.scale[x]": (0.05, 1)}, "mean(beta[x])", max_fits=60
-    )
+    surface = ps.manifold(zoo.conflict(12, built_in), {"beta.scale[x]": (0.05, 1)}, "mean(beta[x])", max_fits=60)
     scales = np.append(np.linspace(0.5, 0.58, 41), np.geomspace(0.05, 1, 40))
     predicted = surface.predict({"beta.scale[x]": scales}).squeeze("statistic")
     exact = np.array([posterior.mean[1] for posterior in zoo.exact_conflict(12, scales)])
@@ -115,9 +113,7 @@ def test_gradients_and_active_learning_can_be_switched_off(gradients, active):
 
 
 def test_a_spent_budget_is_not_called_converged():
-    surface = ps.manifold(
-        zoo.windsor(), zoo.BEDROOMS, ["mean(beta[bedrooms])", "sd(beta[bedrooms])"], max_fits=5
-    )
+    surface = ps.manifold(zoo.windsor(), zoo.BEDROOMS, ["mean(beta[bedrooms])", "sd(beta[bedrooms])"], max_fits=5)
     assert surface.data.sizes["point"] == 5
     assert not surface.converged
     assert "NOT CONVERGED" in str(surface)
@@ -126,9 +122,7 @@ def test_a_spent_budget_is_not_called_converged():
 def test_a_whole_name_ties_its_entries():
     surface = ps.manifold(zoo.conflict(2), {"beta.scale": (0.1, 2)}, "mean(beta)")
     predicted = surface.predict({"beta.scale": [0.3]})
-    assert_within(
-        predicted["value"][0], Regression(*zoo.conflict_data(2), 0, 0.3, 2, 1).mean, predicted["se"][0]
-    )
+    assert_within(predicted["value"][0], Regression(*zoo.conflict_data(2), 0, 0.3, 2, 1).mean, predicted["se"][0])
 
 
 @pytest.mark.parametrize("count", [5, pytest.param(20, marks=pytest.mark.slow)])
@@ -137,18 +131,11 @@ def test_many_dimensions(count):
     x, names = random.standard_normal((100, count)), [f"x{at}" for at in range(count)]
     y = x @ np.full(count, 0.5) + random.standard_normal(100)
     prior = {"beta.loc": 0, "beta.scale": 0.5, "sigma2.concentration": 2, "sigma2.rate": 1}
-    model = ps.models.linear(
-        f"y ~ 0 + {' + '.join(names)}", dict(zip(names, x.T, strict=True)) | {"y": y}, prior
-    )
-    region = {f"beta.loc[{name}]": (-1, 1) for name in names} | {
-        f"beta.scale[{name}]": (0.25, 1) for name in names
-    }
+    model = ps.models.linear(f"y ~ 0 + {' + '.join(names)}", dict(zip(names, x.T, strict=True)) | {"y": y}, prior)
+    region = {f"beta.loc[{name}]": (-1, 1) for name in names} | {f"beta.scale[{name}]": (0.25, 1) for name in names}
     surface = ps.manifold(model, region, "mean(beta)", tolerance=0.03)
     points = zoo.random_points(region, 200)
-    exact = [
-        Regression(x, y, row[:count], row[count:], 2, 1, 300)
-        for row in np.column_stack(list(points.values()))
-    ]
+    exact = [Regression(x, y, row[:count], row[count:], 2, 1, 300) for row in np.column_stack(list(points.values()))]
     predicted = surface.predict(points)
     miss = predicted["value"].values - [posterior.mean for posterior in exact]
     assert surface.converged

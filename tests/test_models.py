@@ -12,9 +12,7 @@ import priorscope as ps
 
 
 def moments(model, name, **options):
-    data = ps.sweep(
-        model, {model.space.labels[0]: model.theta[:1]}, [f"mean({name})", f"sd({name})"], **options
-    ).data
+    data = ps.sweep(model, {model.space.labels[0]: model.theta[:1]}, [f"mean({name})", f"sd({name})"], **options).data
     assert data["ok"].all()
     return data["value"].values.reshape(2, -1), data["mcse"].values.reshape(2, -1)
 
@@ -22,16 +20,10 @@ def moments(model, name, **options):
 def test_koop_table_3_1_and_3_2():
     model = zoo.windsor_conjugate()
     (means, sds), mcse = moments(model, "beta")
-    np.testing.assert_allclose(
-        means, [-4035.052764, 5.43162354, 2886.812170, 16965.235373, 7641.234182], rtol=1e-8
-    )
-    np.testing.assert_allclose(
-        sds, [3530.160948, 0.36624783, 1184.925006, 1708.022968, 997.016554], rtol=1e-7
-    )
+    np.testing.assert_allclose(means, [-4035.052764, 5.43162354, 2886.812170, 16965.235373, 7641.234182], rtol=1e-8)
+    np.testing.assert_allclose(sds, [3530.160948, 0.36624783, 1184.925006, 1708.022968, 997.016554], rtol=1e-7)
     assert not mcse.any()
-    result = ps.sensitivity(model, ["P(beta > 0)", "quantile(beta[bedrooms], 0.025)", "log_evidence"]).data[
-        "value"
-    ]
+    result = ps.sensitivity(model, ["P(beta > 0)", "quantile(beta[bedrooms], 0.025)", "log_evidence"]).data["value"]
     np.testing.assert_allclose(result[:5], [0.126332, 1, 0.992514, 1, 1], atol=5e-7)
     np.testing.assert_allclose(result[5], 563.52, atol=0.005)
     np.testing.assert_allclose(result[6], -6150.69840346, atol=1e-7)
@@ -91,11 +83,7 @@ def test_zellner_two_firms():
         for firm in ("ge", "we")
     ]
     # With Sigma pinned at Zellner's estimate and a flat prior, the posterior is his GLS step.
-    pinned = {
-        "beta.scale": 1e6,
-        "Sigma.concentration": 1e8,
-        "Sigma.scale_matrix": 1e8 * np.cov(residuals, bias=True),
-    }
+    pinned = {"beta.scale": 1e6, "Sigma.concentration": 1e8, "Sigma.scale_matrix": 1e8 * np.cov(residuals, bias=True)}
     value, mcse = moments(zoo.zellner().with_prior(pinned), "beta")
     assert_within(value[0], published, mcse[0], rounding=1e-5 * np.abs(published))
     assert_within(value[1, :3], [27.0328, 0.01329, 0.02304], mcse[1, :3], rounding=[5e-4, 5e-6, 5e-6])
@@ -134,9 +122,7 @@ def test_us_food_system():
 
 def test_demand_recovers_its_parameters_and_obeys_theory():
     frame = zoo.households(shift=1.0)
-    posterior = ps.fit(ps.models.demand(frame, **zoo.DEMAND_COLUMNS, demographics=["size"])).draws[
-        "posterior"
-    ]
+    posterior = ps.fit(ps.models.demand(frame, **zoo.DEMAND_COLUMNS, demographics=["size"])).draws["posterior"]
     for name, truth in zoo.DEMAND_TRUTH.items():
         draws = posterior[name].values.reshape(-1, *truth.shape)
         assert_within(draws.mean(0), truth, draws.std(0))
@@ -154,9 +140,7 @@ def test_an_expert_may_speak_in_elasticities_or_coefficients():
     shares = zoo.households()[["a", "b", "c"]].mean().to_numpy()
     price = -np.eye(3) + (truth["gamma"] - np.outer(truth["beta"], shares)) / shares[:, None]
     spending = pd.Series(1 + truth["beta"] / shares, ["a", "b", "c"])
-    prior = model.expert_prior(
-        {"price_elasticity": price, "expenditure_elasticity": spending[::-1]}, confidence=0.1
-    )
+    prior = model.expert_prior({"price_elasticity": price, "expenditure_elasticity": spending[::-1]}, confidence=0.1)
     np.testing.assert_allclose(prior["gamma.loc"], truth["gamma"][:2, :2])
     np.testing.assert_allclose(prior["beta.loc"], truth["beta"][:2])
     even = model.expert_prior({"beta": truth["beta"]})
@@ -170,9 +154,7 @@ def test_even_confidence_puts_the_posterior_between_expert_and_data():
     model = ps.models.demand(zoo.households(), **zoo.DEMAND_COLUMNS)
     estimate, se = model.classical()["estimate"]["beta"], model.classical()["se"]["beta"]
     pulled = [
-        moments(model.with_prior(model.expert_prior({"beta": estimate + 2 * se * [1, -1]}, c)), "beta")[0][
-            0, 0
-        ]
+        moments(model.with_prior(model.expert_prior({"beta": estimate + 2 * se * [1, -1]}, c)), "beta")[0][0, 0]
         for c in (0.01, 0.5, 0.99)
     ]
     # Two normal opinions of the same sds, the data's with the correlation of three exchangeable errors.
@@ -187,31 +169,22 @@ def test_default_priors_follow_the_units(conjugate):
     rescaled = houses.assign(price=houses["price"] / 1e6, lotsize=houses["lotsize"] * 1e3)
     first, second = (
         ps.sensitivity(
-            ps.models.linear(ps.datasets.WINDSOR_FORMULA, frame, conjugate=conjugate),
-            ["mean(beta)", "log_evidence"],
+            ps.models.linear(ps.datasets.WINDSOR_FORMULA, frame, conjugate=conjugate), ["mean(beta)", "log_evidence"]
         ).data
         for frame in (houses, rescaled)
     )
     factor = np.array([1e6, 1e9, 1e6, 1e6, 1e6, 1])
     converted = second["value"] * factor - np.eye(6)[5] * 546 * np.log(1e6)
     assert_within(
-        converted,
-        first["value"].values,
-        np.hypot(first["mcse"], second["mcse"] * factor),
-        1e-9 * np.abs(converted),
+        converted, first["value"].values, np.hypot(first["mcse"], second["mcse"] * factor), 1e-9 * np.abs(converted)
     )
-    assert_within(
-        second["scaled"], first["scaled"].values, np.hypot(first["scaled_mcse"], second["scaled_mcse"]), 1e-8
-    )
+    assert_within(second["scaled"], first["scaled"].values, np.hypot(first["scaled_mcse"], second["scaled_mcse"]), 1e-8)
 
 
 def test_elasticities_do_not_depend_on_the_currency():
     frame = zoo.households()
     (first, error), (second, other) = (
-        moments(
-            ps.models.demand(frame.assign(x=frame["x"] * rate), **zoo.DEMAND_COLUMNS),
-            "expenditure_elasticity",
-        )
+        moments(ps.models.demand(frame.assign(x=frame["x"] * rate), **zoo.DEMAND_COLUMNS), "expenditure_elasticity")
         for rate in (1, 1e4)
     )
     assert_within(second, first, np.hypot(error, other))
@@ -219,21 +192,15 @@ def test_elasticities_do_not_depend_on_the_currency():
 
 def test_more_regressors_than_rows_and_collinear_columns():
     random = np.random.default_rng(0)
-    frame = pd.DataFrame(random.standard_normal((4, 5)), columns=list("yabcd")).assign(
-        e=lambda frame: 2 * frame["a"]
-    )
+    frame = pd.DataFrame(random.standard_normal((4, 5)), columns=list("yabcd")).assign(e=lambda frame: 2 * frame["a"])
     model = ps.models.linear(
-        "y ~ a + b + c + d + e",
-        frame,
-        {"beta.loc": 0, "beta.scale": 1, "sigma2.concentration": 4, "sigma2.rate": 3},
+        "y ~ a + b + c + d + e", frame, {"beta.loc": 0, "beta.scale": 1, "sigma2.concentration": 4, "sigma2.rate": 3}
     )
     x, logs = np.column_stack([np.ones(4), frame[list("abcde")]]), np.linspace(-6, 6, 600)
     covariances = [x @ x.T + np.exp(log) * np.eye(4) for log in logs]
     weights = [stats.multivariate_normal(cov=covariance).pdf(frame["y"]) for covariance in covariances]
     weights = weights * stats.invgamma(4, scale=3).pdf(np.exp(logs)) * np.exp(logs)
-    exact = np.average(
-        [x.T @ np.linalg.solve(covariance, frame["y"]) for covariance in covariances], 0, weights
-    )
+    exact = np.average([x.T @ np.linalg.solve(covariance, frame["y"]) for covariance in covariances], 0, weights)
     value, mcse = moments(model, "beta")
     assert_within(value[0], exact, mcse[0])
 
@@ -242,13 +209,10 @@ def test_formula_terms_are_labels():
     houses = ps.datasets.windsor().rename(columns={"lotsize": "lot size"})
     model = ps.models.linear("log(price) ~ poly(`lot size`, 2) + C(aircon) + I(bedrooms > 3)", houses)
     terms = model.quantities["beta"].axes[0]
-    assert [
-        statistic.index for statistic in model.statistics([f"P(beta[{term}] > 0)" for term in terms])
-    ] == list(range(5))
-    assert (
-        model.with_prior({"beta.loc[C(aircon)[T.yes]]": 3}).prior["beta.loc"][terms.index("C(aircon)[T.yes]")]
-        == 3
+    assert [statistic.index for statistic in model.statistics([f"P(beta[{term}] > 0)" for term in terms])] == list(
+        range(5)
     )
+    assert model.with_prior({"beta.loc[C(aircon)[T.yes]]": 3}).prior["beta.loc"][terms.index("C(aircon)[T.yes]")] == 3
     assert "beta.scale[invest_we,value_we]" in zoo.zellner().space.labels
 
 

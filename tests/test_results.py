@@ -72,18 +72,14 @@ def test_manifold_plots(kind, tmp_path):
 
 def test_labels_stay_text_in_figures(tmp_path):
     data = result("sensitivity").data
-    odd = ps.Sensitivity(
-        data.assign_coords(statistic=[rf"$\nonsense{at}$" for at in range(data.sizes["statistic"])])
-    )
+    odd = ps.Sensitivity(data.assign_coords(statistic=[rf"$\nonsense{at}$" for at in range(data.sizes["statistic"])]))
     odd.plot().savefig(tmp_path / "plot.png")
     assert (tmp_path / "plot.png").stat().st_size
 
 
 def test_other_files_are_refused(tmp_path):
     (tmp_path / "text.nc").write_text("not a result")
-    xr.Dataset(attrs={"priorscope_format": 99, "kind": "fit"}).to_netcdf(
-        tmp_path / "future.nc", engine="h5netcdf"
-    )
+    xr.Dataset(attrs={"priorscope_format": 99, "kind": "fit"}).to_netcdf(tmp_path / "future.nc", engine="h5netcdf")
     with pytest.raises(ValueError, match="not a saved priorscope result"):
         ps.load(tmp_path / "text.nc")
     with pytest.raises(ValueError, match="Upgrade priorscope"):

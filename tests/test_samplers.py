@@ -27,9 +27,7 @@ def test_gibbs_leaves_the_joint_distribution_invariant(equations):
     random, rows, count, chains = np.random.default_rng(0), 4, 4, 4000
     design = random.standard_normal((rows, equations, count))
     scale_matrix = np.eye(equations) + 0.4
-    prior = _system.Prior(
-        np.array([1.0, -1, 0, 2]), np.array([0.5, 1, 2, 0.3]), equations + 3.0, scale_matrix
-    )
+    prior = _system.Prior(np.array([1.0, -1, 0, 2]), np.array([0.5, 1, 2, 0.3]), equations + 3.0, scale_matrix)
     gibbs = _system.two_block_gibbs(lambda system: system, lambda _: prior, lambda beta, sigma: (beta, sigma))
 
     def step(state, key):
@@ -45,9 +43,7 @@ def test_gibbs_leaves_the_joint_distribution_invariant(equations):
             prior.loc + prior.scale * random.standard_normal((chains, count)),
             np.tile(scale_matrix, (chains, 1, 1)),
         )
-        beta, sigma = jax.device_get(
-            jax.jit(jax.vmap(lambda *args: jax.lax.scan(step, *args)[0]))(start, keys)
-        )
+        beta, sigma = jax.device_get(jax.jit(jax.vmap(lambda *args: jax.lax.scan(step, *args)[0]))(start, keys))
     for at in range(count):
         assert_same_law(beta[:, at], stats.norm(prior.loc[at], prior.scale[at]))
     for direction in (*np.eye(equations), np.ones(equations)):
@@ -64,10 +60,7 @@ def test_samplers_reproduce_known_laws(method):
         numpyro.sample("ridge", dist.MultivariateNormal(0.0, np.array([[1, 0.999], [0.999, 1]])))
 
     fit = ps.fit(ps.from_numpyro(model), draws=4000, method=method)
-    draws = {
-        name: array.values[:, ::8].reshape(2000, -1)
-        for name, array in fit.draws["posterior"].data_vars.items()
-    }
+    draws = {name: array.values[:, ::8].reshape(2000, -1) for name, array in fit.draws["posterior"].data_vars.items()}
     assert fit.converged
     assert_same_law(draws["skewed"][:, 0], stats.gamma(1.5, scale=1e4))
     assert_same_law(draws["heavy"][:, 0], stats.t(5, 1e3, 1e-2))
@@ -79,8 +72,7 @@ def test_separated_modes_are_not_passed_off_as_one():
     def model():
         theta = numpyro.sample("theta", dist.Normal(0.0, 5.0))
         numpyro.factor(
-            "likelihood",
-            jnp.logaddexp(dist.Normal(-3, 0.3).log_prob(theta), dist.Normal(3, 0.3).log_prob(theta)),
+            "likelihood", jnp.logaddexp(dist.Normal(-3, 0.3).log_prob(theta), dist.Normal(3, 0.3).log_prob(theta))
         )
 
     converted = ps.from_numpyro(model)
@@ -114,25 +106,17 @@ def kidiq(data):
 
 
 def ar5(data):
-    alpha, beta = (
-        numpyro.sample("alpha", dist.Normal(0, 10)),
-        numpyro.sample("beta", dist.Normal(0, 10).expand([5])),
-    )
+    alpha, beta = (numpyro.sample("alpha", dist.Normal(0, 10)), numpyro.sample("beta", dist.Normal(0, 10).expand([5])))
     lags = jnp.stack([data["y"][5 - lag : -lag] for lag in range(1, 6)], axis=1)
     numpyro.sample(
-        "y",
-        dist.Normal(alpha + lags @ beta, numpyro.sample("sigma", dist.HalfCauchy(2.5))),
-        obs=data["y"][5:],
+        "y", dist.Normal(alpha + lags @ beta, numpyro.sample("sigma", dist.HalfCauchy(2.5))), obs=data["y"][5:]
     )
 
 
 def two_normal_mixture(data):
     mu = numpyro.sample("mu", dist.ImproperUniform(constraints.ordered_vector, (), (2,)))
     numpyro.factor("mu_prior", dist.Normal(0, 2).log_prob(mu).sum())
-    sigma, theta = (
-        numpyro.sample("sigma", dist.HalfNormal(2).expand([2])),
-        numpyro.sample("theta", dist.Beta(5, 5)),
-    )
+    sigma, theta = (numpyro.sample("sigma", dist.HalfNormal(2).expand([2])), numpyro.sample("theta", dist.Beta(5, 5)))
     numpyro.sample(
         "y",
         dist.MixtureSameFamily(dist.Categorical(jnp.stack([theta, 1 - theta])), dist.Normal(mu, sigma)),
@@ -154,12 +138,9 @@ def test_reference_posteriors(model):
     }
     converted = ps.from_numpyro(model, (data,))
     statistics = [f"{kind}({name})" for kind in ("mean", "sd") for name in reference]
-    result = ps.sweep(converted, {converted.space.labels[0]: converted.theta[:1]}, statistics).data.squeeze(
-        "prior"
-    )
+    result = ps.sweep(converted, {converted.space.labels[0]: converted.theta[:1]}, statistics).data.squeeze("prior")
     truth, error = (
-        [row[prefix + kind] for kind in ("mean", "sd") for row in reference.values()]
-        for prefix in ("", "mcse_")
+        [row[prefix + kind] for kind in ("mean", "sd") for row in reference.values()] for prefix in ("", "mcse_")
     )
     assert result["ok"]
     assert_within(result["value"], truth, np.hypot(result["mcse"].values, error))

@@ -171,9 +171,7 @@ def conflict(slope, built_in=True):
     x, y = conflict_data(slope)
     if not built_in:
         return ps.from_numpyro(
-            regression_model,
-            (x, y, np.zeros(2), np.array([10.0, 1]), 2.0, 1.0),
-            coords={"beta": ["Intercept", "x"]},
+            regression_model, (x, y, np.zeros(2), np.array([10.0, 1]), 2.0, 1.0), coords={"beta": ["Intercept", "x"]}
         )
     prior = {"beta.loc": 0, "beta.scale": [10, 1], "sigma2.concentration": 2, "sigma2.rate": 1}
     return ps.models.linear("y ~ x", {"x": x[:, 1], "y": y}, prior)
@@ -210,14 +208,8 @@ def households(count=400, shift=0.0):
         random.standard_normal(count),
     )
     noise = 0.03 * random.standard_normal((count, 3))
-    shares = (
-        DEMAND_TRUTH["alpha"]
-        + log_prices @ DEMAND_TRUTH["gamma"]
-        + np.outer(real_spending, DEMAND_TRUTH["beta"])
-    )
-    shares += (
-        shift * np.outer(size - size.mean(), DEMAND_TRUTH["delta"]) + noise - noise.mean(1, keepdims=True)
-    )
+    shares = DEMAND_TRUTH["alpha"] + log_prices @ DEMAND_TRUTH["gamma"] + np.outer(real_spending, DEMAND_TRUTH["beta"])
+    shares += shift * np.outer(size - size.mean(), DEMAND_TRUTH["delta"]) + noise - noise.mean(1, keepdims=True)
     spending = np.exp(real_spending + np.sum(shares * log_prices, axis=1))
     return pd.DataFrame(
         np.column_stack([shares, np.exp(log_prices), spending, size]),

@@ -44,7 +44,7 @@ _HOMES = {
 }
 _PACKAGES = ("models", "datasets")
 
-__all__ = [*_HOMES, *_PACKAGES]  # noqa: PLE0604
+__all__ = [*_HOMES, *_PACKAGES]
 
 
 def __getattr__(name: str) -> Any:

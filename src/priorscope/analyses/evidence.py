@@ -49,9 +49,5 @@ def evidence(
     effort = rounds_for(draws, Precision(between(precision, "precision", 0), min_rounds=2, max_rounds=64))
     with engine(plan, seed=seed, progress=progress, title="evidence", total=1) as running:
         estimates = running.evaluate(model.theta[None], effort)
-    variables = {
-        "log_evidence": estimates.estimate.item(),
-        "mcse": estimates.mcse.item(),
-        **diagnostics(estimates),
-    }
+    variables = {"log_evidence": estimates.estimate.item(), "mcse": estimates.mcse.item(), **diagnostics(estimates)}
     return Evidence(record(model, seed, variables, {}))

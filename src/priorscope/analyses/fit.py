@@ -39,9 +39,7 @@ class Fit(Result):
 
     kind = "fit"
 
-    def __init__(
-        self, data: xr.Dataset, draws: xr.DataTree, source: tuple[Model, Draws] | None = None
-    ) -> None:
+    def __init__(self, data: xr.Dataset, draws: xr.DataTree, source: tuple[Model, Draws] | None = None) -> None:
         super().__init__(data)
         self.draws = draws
         self.source = source  # the model and its unconstrained draws; a loaded fit has none
@@ -81,17 +79,14 @@ class Fit(Result):
     def __str__(self) -> str:
         columns = ["mean", "mcse_mean", "sd", "eti95_lb", "eti95_ub", "ess_bulk", "r_hat"]
         rows = [
-            [str(label), *map(number, row)]
-            for label, row in self._summary(slice(2 * MAX_ROWS))[columns].iterrows()
+            [str(label), *map(number, row)] for label, row in self._summary(slice(2 * MAX_ROWS))[columns].iterrows()
         ]
         header = ["quantity", "mean", "mcse", "sd", "2.5%", "97.5%", "ess", "R-hat"]
         body = table(header, rows, "<>>>>>>>", self.data.sizes["quantity"])
         return f"Posterior of {self.data.attrs['model']}\n{describe_run(self.data)}\n\n{body}"
 
     def _groups(self) -> dict[str, xr.Dataset]:
-        return super()._groups() | {
-            f"/draws/{name}": group.to_dataset() for name, group in self.draws.children.items()
-        }
+        return super()._groups() | {f"/draws/{name}": group.to_dataset() for name, group in self.draws.children.items()}
 
     @classmethod
     def _from_tree(cls, tree: xr.DataTree) -> Self:
@@ -125,12 +120,9 @@ def fit(
     blocks = {
         name: block
         for name, block in model.quantities.items()
-        if name not in model.definition.minor
-        or chains * length * math.prod(block.shape) <= _MAX_MINOR_ENTRIES
+        if name not in model.definition.minor or chains * length * math.prod(block.shape) <= _MAX_MINOR_ENTRIES
     }
-    if (
-        entries := chains * length * sum(math.prod(block.shape) for block in blocks.values())
-    ) > MAX_DRAW_ENTRIES:
+    if (entries := chains * length * sum(math.prod(block.shape) for block in blocks.values())) > MAX_DRAW_ENTRIES:
         raise ValueError(
             f"These draws would hold {entries:,} numbers; the limit is {MAX_DRAW_ENTRIES:,}. Ask for fewer."
         )
@@ -139,20 +131,13 @@ def fit(
         values = {name: array[:, :draws] for name, array in _values(model, tuple(blocks), sampled.z).items()}
 
     headline = [
-        (block, at)
-        for name, block in blocks.items()
-        if name not in model.definition.minor
-        for at in block.distinct
+        (block, at) for name, block in blocks.items() if name not in model.definition.minor for at in block.distinct
     ]
     series = np.stack([values[block.name].reshape(chains * draws, -1)[:, at] for block, at in headline])
     data = record(
         model,
         seed,
-        {
-            "mean": ("quantity", series.mean(1)),
-            "sd": ("quantity", series.std(1, ddof=1)),
-            **diagnostics(estimates),
-        },
+        {"mean": ("quantity", series.mean(1)), "sd": ("quantity", series.std(1, ddof=1)), **diagnostics(estimates)},
         {
             "quantity": [block.label(at) for block, at in headline],
             "array": ("quantity", [_variable(block.name) for block, _ in headline]),
@@ -163,13 +148,11 @@ def fit(
     return Fit(data, _to_arviz(values, blocks, sampled, draws), (model, sampled))
 
 
-def _values(model: Model, names: tuple[str, ...], z: np.ndarray) -> dict[str, np.ndarray]:
+def _values(model: Model, names: tuple[str, ...], z: Any) -> dict[str, np.ndarray]:
     """The named quantities of every draw."""
 
     def constrain(z: jax.Array, theta: jax.Array, data: Any) -> dict[str, jax.Array]:
-        values = bounded_map(
-            lambda z: model.values(z, model.space.unflatten(theta), data), z, model.footprint.per_draw
-        )
+        values = bounded_map(lambda z: model.values(z, model.space.unflatten(theta), data), z, model.footprint.per_draw)
         return {name: values[name] for name in names}
 
     program = model.density.programs.setdefault(
@@ -185,24 +168,16 @@ def _variable(name: str) -> str:
     return name.replace("/", ".")
 
 
-def _to_arviz(
-    values: dict[str, np.ndarray], blocks: dict[str, Block], sampled: Draws, draws: int
-) -> xr.DataTree:
+def _to_arviz(values: dict[str, np.ndarray], blocks: dict[str, Block], sampled: Draws, draws: int) -> xr.DataTree:
     from arviz_base import from_dict
 
-    dims = {
-        name: [f"{_variable(name)}_dim_{at}" for at in range(len(block.axes))]
-        for name, block in blocks.items()
-    }
+    dims = {name: [f"{_variable(name)}_dim_{at}" for at in range(len(block.axes))] for name, block in blocks.items()}
     coords = {
         dim: [",".join(name) if isinstance(name, tuple) else name for name in axis]
         for name, block in blocks.items()
         for dim, axis in zip(dims[name], block.axes, strict=True)
     }
-    statistics = {
-        "lp": np.array(sampled.log_density[:, :draws]),
-        "diverging": np.array(sampled.diverging[:, :draws]),
-    }
+    statistics = {"lp": np.array(sampled.log_density[:, :draws]), "diverging": np.array(sampled.diverging[:, :draws])}
     return from_dict(
         {"posterior": {_variable(name): array for name, array in values.items()}, "sample_stats": statistics},
         coords=coords,

@@ -72,9 +72,7 @@ class Learner:
                 break  # more fits would fail too
             count = min(max(6, 2 * (len(self.sample.x) // 5)), left)
             filling = (count + 1) // 2 if active else count
-            self._add(
-                np.vstack([self._next_filling(filling), self._most_uncertain(count - filling)]), filling
-            )
+            self._add(np.vstack([self._next_filling(filling), self._most_uncertain(count - filling)]), filling)
         if active and self.error.max() <= tolerance:
             self._confirm_extremes(tolerance, min(_MAX_CONFIRMATIONS, budget - len(self.sample.x)))
 
@@ -147,9 +145,7 @@ class Learner:
             points = extremes(emulator, self._probes)
             errors = in_units(self._judged_error(at, points), self._units(points)[:, at])
             doubts.update(
-                (tuple(point), error)
-                for point, error in zip(points, errors, strict=True)
-                if error > tolerance / 2
+                (tuple(point), error) for point, error in zip(points, errors, strict=True) if error > tolerance / 2
             )
         fitted = set(map(tuple, self.sample.x))
         if points_to_fit := sorted(doubts.keys() - fitted, key=lambda point: (-doubts[point], point))[:count]:
@@ -169,12 +165,7 @@ def extremes(emulator: Calibrated, probes: np.ndarray) -> np.ndarray:
             return sign * columns[0] / values.std(), sign * columns[1:] / values.std()
 
         return optimize.minimize(
-            objective,
-            start,
-            jac=True,
-            method="L-BFGS-B",
-            bounds=[(0, 1)] * len(start),
-            options={"maxfun": 60},
+            objective, start, jac=True, method="L-BFGS-B", bounds=[(0, 1)] * len(start), options={"maxfun": 60}
         )
 
     def best(sign: float) -> np.ndarray:

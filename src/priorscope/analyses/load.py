@@ -13,9 +13,7 @@ from priorscope.analyses.sensitivity import Sensitivity
 from priorscope.analyses.surface import Manifold
 from priorscope.analyses.sweep import Sweep
 
-_KINDS: dict[str, type[Result]] = {
-    result.kind: result for result in (Evidence, Fit, Manifold, Sensitivity, Sweep)
-}
+_KINDS: dict[str, type[Result]] = {result.kind: result for result in (Evidence, Fit, Manifold, Sensitivity, Sweep)}
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -31,7 +29,5 @@ def load(path: str | os.PathLike[str]) -> Any:
     if version is None:
         raise ValueError(f"{path} is a netCDF file, but not a saved priorscope result.")
     if version > FORMAT_VERSION or kind not in _KINDS:
-        raise ValueError(
-            f"{path} holds a {kind!r} result in format {version}. Upgrade priorscope to read it."
-        )
+        raise ValueError(f"{path} holds a {kind!r} result in format {version}. Upgrade priorscope to read it.")
     return _KINDS[kind]._from_tree(tree)

@@ -60,16 +60,9 @@ def manifold(
         )
     box, directions = read_region(model, region)
     tolerance, size = between(tolerance, "tolerance", 0), len(directions)
-    budget = (
-        int(np.clip(64 * size, 160, 400))
-        if max_fits is None
-        else whole_number(max_fits, "max_fits", 3, MAX_FITS)
-    )
+    budget = int(np.clip(64 * size, 160, 400)) if max_fits is None else whole_number(max_fits, "max_fits", 3, MAX_FITS)
     plan = make_plan(
-        model,
-        Question(with_guides(parsed), directions if gradients else (), covariance=True),
-        method,
-        estimator,
+        model, Question(with_guides(parsed), directions if gradients else (), covariance=True), method, estimator
     )
     effort = rounds_for(draws, Precision(tolerance))
     fits: list[Estimates] = []
@@ -81,17 +74,13 @@ def manifold(
             fits.append(estimates := running.evaluate(place(model.theta, directions, values), effort))
             y, noise, unit = to_emulated(parsed, estimates)
             chain = np.column_stack([np.ones(len(x)), box.stretch(values)])[:, None, : y.shape[-1]]
-            return Sample(
-                x, y * chain, noise * chain[..., None] * chain[..., None, :], unit, estimates.status == OK
-            )
+            return Sample(x, y * chain, noise * chain[..., None] * chain[..., None, :], unit, estimates.status == OK)
 
         baseline = running.evaluate(
             model.theta[None],
             replace(effort, min_rounds=max(effort.min_rounds, 2), max_rounds=max(effort.max_rounds, 2)),
         )
-        learner = Learner(
-            observe, size, list(map(scale_of, parsed)), to_emulated(parsed, baseline)[2][0], seed
-        )
+        learner = Learner(observe, size, list(map(scale_of, parsed)), to_emulated(parsed, baseline)[2][0], seed)
         learner.learn(tolerance, budget, active=active, gradients=gradients)
 
     estimates, sample, count = Estimates.join(fits), learner.sample, len(parsed)
@@ -102,10 +91,7 @@ def manifold(
         "log": ("hyper", box.log),
         "centre": (
             "hyper",
-            [
-                model.theta[entries[0]] if np.ptp(model.theta[[*entries]]) == 0 else np.nan
-                for entries in directions
-            ],
+            [model.theta[entries[0]] if np.ptp(model.theta[[*entries]]) == 0 else np.nan for entries in directions],
         ),
         "priors": (("point", "hyper"), box.from_cube(sample.x)),
         "value": (grid, estimates.estimate[:, :count, 0]),
@@ -122,10 +108,7 @@ def manifold(
         "observed": ((*grid, "column"), sample.y),
         "noise": ((*grid, "column", "column_again"), sample.noise),
         "scale": ("statistic", list(map(scale_of, parsed))),
-        "emulator": (
-            "statistic",
-            np.array([json.dumps(emulator.settings) for emulator in learner.emulators], object),
-        ),
+        "emulator": ("statistic", np.array([json.dumps(emulator.settings) for emulator in learner.emulators], object)),
     }
     coords = {"statistic": [statistic.label for statistic in parsed], "hyper": list(box.labels)}
     return Manifold(record(model, seed, variables, coords, tolerance=tolerance))

@@ -47,10 +47,7 @@ def posterior_function(
     def differentiable(entries: tuple[int, ...]) -> Callable[[jax.Array], jax.Array]:
         def estimate(values: jax.Array, directions: tuple[tuple[int, ...], ...]) -> jax.Array:
             plan = make_plan(
-                model,
-                Question(parsed, directions),
-                method,
-                estimator if directions or estimator == "plain" else "auto",
+                model, Question(parsed, directions), method, estimator if directions or estimator == "plain" else "auto"
             )
             theta = jnp.asarray(model.theta).at[np.array(entries, int)].set(values)
             return estimate_in_trace(plan, theta, seed, rounds)

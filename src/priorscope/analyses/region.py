@@ -63,9 +63,7 @@ class Region:
 def read_region(model: Model, limits: Mapping[str, Any]) -> tuple[Region, tuple[tuple[int, ...], ...]]:
     """Check a user's region against the model. Also returns the entries of θ that each axis sets."""
     if not isinstance(limits, Mapping) or not limits:
-        raise ValueError(
-            f"A region maps labels to (low, high), such as {{'beta.scale': (0.1, 10)}}; got {limits!r}."
-        )
+        raise ValueError(f"A region maps labels to (low, high), such as {{'beta.scale': (0.1, 10)}}; got {limits!r}.")
     if len(limits) > MAX_DIMENSIONS:
         raise ValueError(
             f"The region has {len(limits)} axes, and the limit is {MAX_DIMENSIONS}. Keep the influential ones."
@@ -75,13 +73,9 @@ def read_region(model: Model, limits: Mapping[str, Any]) -> tuple[Region, tuple[
     for label, entries in zip(limits, directions, strict=True):
         for at in entries:
             if claimed.setdefault(at, label) != label:
-                raise ValueError(
-                    f"{claimed[at]!r} and {label!r} both vary {model.space.labels[at]}. Keep one."
-                )
+                raise ValueError(f"{claimed[at]!r} and {label!r} both vary {model.space.labels[at]}. Keep one.")
     low, high = np.array([_limits(label, pair) for label, pair in limits.items()]).T
-    log = np.array(
-        [np.all((model.space.low[[*at]] >= 0) & np.isinf(model.space.high[[*at]])) for at in directions]
-    )
+    log = np.array([np.all((model.space.low[[*at]] >= 0) & np.isinf(model.space.high[[*at]])) for at in directions])
 
     # Valid sets are convex, so valid corners make a valid box.
     size = len(directions)
@@ -92,7 +86,7 @@ def read_region(model: Model, limits: Mapping[str, Any]) -> tuple[Region, tuple[
         corners = np.vstack(
             [alone, 1 - alone, np.random.default_rng(0).integers(2, size=(2**_CORNER_DIMENSIONS, size))]
         )
-    for theta in place(model.theta, directions, np.where(corners, high, low)):
+    for theta in place(model.theta, directions, np.asarray(np.where(corners, high, low))):
         if fault := model.definition.fault(theta):
             raise ValueError(f"The region includes invalid priors: {fault}. Narrow it.")
     return Region(tuple(limits), low, high, log), directions

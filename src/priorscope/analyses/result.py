@@ -53,9 +53,7 @@ class Result(ABC):
         return path
 
 
-def record(
-    model: Model, seed: int, variables: dict[str, Any], coords: dict[str, Any], **attrs: Any
-) -> xr.Dataset:
+def record(model: Model, seed: int, variables: dict[str, Any], coords: dict[str, Any], **attrs: Any) -> xr.Dataset:
     """A result's data, with the baseline prior and what else it takes to repeat the run."""
     return xr.Dataset(
         {**variables, "baseline": ("baseline_hyper", model.theta.copy())},

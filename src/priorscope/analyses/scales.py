@@ -27,17 +27,10 @@ def natural_error(scale: str, emulated: np.ndarray, se: np.ndarray) -> np.ndarra
     middle = to_natural(scale, emulated)
     with np.errstate(over="ignore"):
         error = (
-            np.maximum(
-                to_natural(scale, emulated + 2 * se) - middle, middle - to_natural(scale, emulated - 2 * se)
-            )
-            / 2
+            np.maximum(to_natural(scale, emulated + 2 * se) - middle, middle - to_natural(scale, emulated - 2 * se)) / 2
         )
     # Past the judged range a probability is only known to be past it.
-    return (
-        np.hypot(error, PROBABILITY_FLOOR / 10 * (np.abs(emulated) > JUDGED_PROBIT))
-        if scale == "probit"
-        else error
-    )
+    return np.hypot(error, PROBABILITY_FLOOR / 10 * (np.abs(emulated) > JUDGED_PROBIT)) if scale == "probit" else error
 
 
 def judged(scale: str, emulated: np.ndarray) -> np.ndarray:
@@ -57,9 +50,7 @@ def with_guides(statistics: tuple[Statistic, ...]) -> tuple[Statistic, ...]:
 
 
 @np.errstate(divide="ignore", invalid="ignore", over="ignore")
-def to_emulated(
-    statistics: tuple[Statistic, ...], estimates: Estimates
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def to_emulated(statistics: tuple[Statistic, ...], estimates: Estimates) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Values with gradients, their error covariances, and the size of one unit, on the emulated scales.
 
     ``estimates`` answer ``with_guides(statistics)``. A fit that did not converge says only that the value
@@ -67,9 +58,7 @@ def to_emulated(
     """
     assert estimates.covariance is not None
     count, columns = len(statistics), estimates.estimate.shape[-1]
-    y, noise, unit = (
-        array[:, :count].copy() for array in (estimates.estimate, estimates.covariance, estimates.unit)
-    )
+    y, noise, unit = (array[:, :count].copy() for array in (estimates.estimate, estimates.covariance, estimates.unit))
     guides = iter(range(count, estimates.estimate.shape[1], 2))
     for at, statistic in enumerate(statistics):
         scale, value = scale_of(statistic), y[:, at, 0].clip(1e-300)
@@ -82,9 +71,7 @@ def to_emulated(
         # The gradient is divided by a function of the value, so it takes on some of the value's error.
         mixing = np.tile(np.eye(columns), (len(y), 1, 1))
         mixing[:, 1:, 0] = y[:, at, 1:] * (-1.0 if scale == "log" else emulated[:, None])
-        noise[:, at] = (
-            mixing @ (noise[:, at] * rate[:, None, None] * rate[:, None, None]) @ mixing.swapaxes(1, 2)
-        )
+        noise[:, at] = mixing @ (noise[:, at] * rate[:, None, None] * rate[:, None, None]) @ mixing.swapaxes(1, 2)
         unit[:, at] = 2.0 if statistic.kind == "var" else 1.0
         if scale == "probit":
             first = next(guides)
@@ -99,9 +86,7 @@ def to_emulated(
     return y, noise, unit
 
 
-def _beyond_the_draws(
-    statistic: Statistic, value: np.ndarray, guides: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def _beyond_the_draws(statistic: Statistic, value: np.ndarray, guides: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A loose pseudo-observation of a probit too large to measure, from the normal approximation."""
     (mean, sd), side = guides.swapaxes(0, 1), np.where(value > 0.5, 1.0, -1.0)
     sign = 1.0 if ">" in statistic.comparison else -1.0
@@ -109,10 +94,7 @@ def _beyond_the_draws(
     gradient = (sign * mean[:, 1:] - normal[:, None] * sd[:, 1:]) / sd[:, :1]
     plausible = np.isfinite(normal) & (side * normal > JUDGED_PROBIT)
     y = np.column_stack(
-        [
-            np.where(plausible, normal, side * (JUDGED_PROBIT + 1.5)),
-            np.where(plausible[:, None], gradient, np.nan),
-        ]
+        [np.where(plausible, normal, side * (JUDGED_PROBIT + 1.5)), np.where(plausible[:, None], gradient, np.nan)]
     )
     spread = np.column_stack([0.2 * (np.abs(y[:, 0]) - JUDGED_PROBIT + 1), 0.5 * np.abs(y[:, 1:])])
     return y, np.where(np.eye(y.shape[1], dtype=bool), spread[..., None] ** 2, 0.0)

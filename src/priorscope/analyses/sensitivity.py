@@ -56,13 +56,8 @@ class Sensitivity(Result):
         data = self._ranked_data(structural)
         size = np.abs(data["scaled"]).fillna(np.inf)  # what is unresolved must not look harmless
         largest = data.isel({other: size.argmax(other)})
-        columns = {
-            name: largest[name].values
-            for name in (other, "scaled", "scaled_mcse", "jacobian", "jacobian_mcse")
-        }
-        frame = pd.DataFrame(
-            columns | {"total": size.sum(other).values}, pd.Index(data[dim].values, name=dim)
-        )
+        columns = {name: largest[name].values for name in (other, "scaled", "scaled_mcse", "jacobian", "jacobian_mcse")}
+        frame = pd.DataFrame(columns | {"total": size.sum(other).values}, pd.Index(data[dim].values, name=dim))
         return frame.iloc[np.argsort(-size.max(other).values, kind="stable")]
 
     def plot(self, *, top: int = 40, structural: bool = False) -> Any:
@@ -100,16 +95,11 @@ class Sensitivity(Result):
                 "",
                 "Most influential hyperparameters",
                 table(
-                    ["hyperparameter", "moves most", "scaled", "per natural unit"],
-                    by_hyper,
-                    "<<>>",
-                    len(influential),
+                    ["hyperparameter", "moves most", "scaled", "per natural unit"], by_hyper, "<<>>", len(influential)
                 ),
                 "",
                 "Most sensitive results",
-                table(
-                    ["statistic", "value", "moved most by", "scaled"], by_statistic, "<><>", len(sensitive)
-                ),
+                table(["statistic", "value", "moved most by", "scaled"], by_statistic, "<><>", len(sensitive)),
                 "",
                 "scaled: posterior sds (probits for a probability) per prior sd of a location, or per log unit of a",
                 "positive hyperparameter. ± is one Monte Carlo standard error.",
@@ -121,11 +111,7 @@ class Sensitivity(Result):
 def _scaled(row: pd.Series) -> str:
     if not np.isfinite(row["scaled"]):
         return "unresolved"
-    return (
-        f"{row['scaled']:+.3f} ± {row['scaled_mcse']:.3f}"
-        if abs(row["scaled"]) < 1e4
-        else number(row["scaled"])
-    )
+    return f"{row['scaled']:+.3f} ± {row['scaled_mcse']:.3f}" if abs(row["scaled"]) < 1e4 else number(row["scaled"])
 
 
 def sensitivity(
@@ -162,18 +148,14 @@ def sensitivity(
     labels = space.blocks if hypers is None else [hypers] if isinstance(hypers, str) else hypers
     entries = list(dict.fromkeys(int(at) for label in labels for at in space.indices(label)))
     if not entries:
-        raise ValueError(
-            "There is no hyperparameter to differentiate in. For a NumPyro model, name some with hypers=."
-        )
+        raise ValueError("There is no hyperparameter to differentiate in. For a NumPyro model, name some with hypers=.")
     question = Question(parsed, tuple((at,) for at in entries))
     shape = {} if sampled is None else dict(zip(("chains", "draws"), sampled.z.shape, strict=False))
     plan = make_plan(model, question, method, estimator, **shape)
     target = between(precision, "precision", 0)
     hyper_units = model.hyper_units()[entries]
     # Structure is not ranked, so its derivatives do not set the effort.
-    structural = np.array(
-        [hypers is None and space.owners[at] in model.definition.structural for at in entries]
-    )
+    structural = np.array([hypers is None and space.owners[at] in model.definition.structural for at in entries])
     effort = rounds_for(draws, Precision(target, np.where(structural, 0.0, hyper_units), min_rounds=2))
 
     with engine(plan, seed=seed, progress=progress, title="sensitivity", total=1) as running:
@@ -196,14 +178,9 @@ def sensitivity(
         "structural": ("hyper", structural),
         **diagnostics(estimates),
     }
-    coords = {
-        "statistic": [statistic.label for statistic in parsed],
-        "hyper": [space.labels[at] for at in entries],
-    }
+    coords = {"statistic": [statistic.label for statistic in parsed], "hyper": [space.labels[at] for at in entries]}
     used = "exact" if estimates.method[0] == "exact" else plan.estimator
-    return Sensitivity(
-        record(model, seed, variables, coords, estimator=used, notes="\n".join(model.definition.notes))
-    )
+    return Sensitivity(record(model, seed, variables, coords, estimator=used, notes="\n".join(model.definition.notes)))
 
 
 def _source(model_or_fit: Any, estimator: str, method: str, draws: int | None) -> tuple[Model, Any]:

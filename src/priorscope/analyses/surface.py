@@ -39,8 +39,7 @@ class Manifold(Result):
     @cached_property
     def region(self) -> Region:
         return Region(
-            tuple(self.data["hyper"].values.tolist()),
-            *(self.data[name].values for name in ("low", "high", "log")),
+            tuple(self.data["hyper"].values.tolist()), *(self.data[name].values for name in ("low", "high", "log"))
         )
 
     @cached_property
@@ -67,9 +66,7 @@ class Manifold(Result):
         doubt = np.where(
             ok[nearest],
             0.0,
-            np.hypot(
-                doubt, np.sqrt(self.data["noise"].values[nearest, at, 0, 0]) if scale == "linear" else 0
-            ),
+            np.hypot(doubt, np.sqrt(self.data["noise"].values[nearest, at, 0, 0]) if scale == "linear" else 0),
         )
         return value, np.fmax(se, np.fmax.reduce(doubt, axis=1)), ok[nearest].all(1) & np.isfinite(value)
 
@@ -121,11 +118,7 @@ class Manifold(Result):
         probes = np.vstack([self._design, np.random.default_rng(0).random((256, self._design.shape[1]))])
         x = extremes(self._emulators[at], probes)
         value, se, _ = self._predict(at, x)
-        fitted, mcse, ok = (
-            self.data["value"].values[:, at],
-            self.data["mcse"].values[:, at],
-            self.data["ok"].values,
-        )
+        fitted, mcse, ok = (self.data["value"].values[:, at], self.data["mcse"].values[:, at], self.data["ok"].values)
         for end, sign in enumerate((-1, 1)):
             best = np.argmax(np.where(ok, sign * fitted, -np.inf))
             # A fit that reaches as far, and more precisely, is better evidence than the emulator.
@@ -170,9 +163,7 @@ class Manifold(Result):
             )
         centre = self.data["centre"].values
         held = np.where(
-            np.isnan(centre),
-            region.from_cube(np.full(len(centre), 0.5)),
-            centre.clip(region.low, region.high),
+            np.isnan(centre), region.from_cube(np.full(len(centre), 0.5)), centre.clip(region.low, region.high)
         )
         held = region.points(at, held)[0] if at else held
 
@@ -205,9 +196,7 @@ class Manifold(Result):
     def _by_movement(self) -> list[int]:
         """The statistics, from the one whose fits differ most."""
         value = self.data["value"]
-        movement = in_units(
-            (value.max("point") - value.min("point")).values, self.data["baseline_unit"].values
-        )
+        movement = in_units((value.max("point") - value.min("point")).values, self.data["baseline_unit"].values)
         return np.argsort(-np.nan_to_num(movement), kind="stable").tolist()
 
     def __str__(self) -> str:
@@ -239,27 +228,19 @@ class Manifold(Result):
             )
             ends = [with_error(row[end].item(), row[f"{end}_se"].item()) for end in ("min", "max")]
             rows.append([label, baseline, *ends, f"{row['span'].item():.2f}"])
-            places.append(
-                [label, *(f"({', '.join(map(number, row[end].values))})" for end in ("argmin", "argmax"))]
-            )
+            places.append([label, *(f"({', '.join(map(number, row[end].values))})" for end in ("argmin", "argmax"))])
         lines = [
             f"Sensitivity manifold of {data.attrs['model']}",
             self._verdict(),
             "",
             table(["axis", "low", "high", "baseline", "scale"], limits[:MAX_ROWS], "<>>><", len(limits)),
             "",
-            table(
-                ["statistic", "baseline", "lowest", "highest", "span"], rows, "<>>>>", data.sizes["statistic"]
-            ),
+            table(["statistic", "baseline", "lowest", "highest", "span"], rows, "<>>>>", data.sizes["statistic"]),
         ]
         if len(limits) <= 3:
             lines += ["", table(["statistic", "lowest at", "highest at"], places, "<<<")]
         return "\n".join(
-            [
-                *lines,
-                "",
-                "span: in baseline posterior sds (probits for a probability). ± is one standard error.",
-            ]
+            [*lines, "", "span: in baseline posterior sds (probits for a probability). ± is one standard error."]
         )
 
     def _verdict(self) -> str:
@@ -277,7 +258,7 @@ class Manifold(Result):
             where = ", ".join(f"{label} from {number(low)} to {number(high)}" for label, low, high in spans)
             causes.append(f"{len(failed)} of {fits} fits are unresolved ({where})")
         if not error <= tolerance:
-            causes.append(
-                f"the validated error is {error:.2g} after {fits} fits, above the tolerance {tolerance:g}"
-            )
-        return f"NOT CONVERGED: {', and '.join(causes)}. Rely on the standard errors, narrow the region or raise max_fits."
+            causes.append(f"the validated error is {error:.2g} after {fits} fits, above the tolerance {tolerance:g}")
+        return (
+            f"NOT CONVERGED: {', and '.join(causes)}. Rely on the standard errors, narrow the region or raise max_fits."
+        )

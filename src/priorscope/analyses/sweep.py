@@ -35,8 +35,7 @@ class Sweep(Result):
     def __str__(self) -> str:
         data, ok = self.data, self.data["ok"].values
         counts = ", ".join(
-            f"{count:,} {status}"
-            for status, count in zip(*np.unique(data["status"], return_counts=True), strict=True)
+            f"{count:,} {status}" for status, count in zip(*np.unique(data["status"], return_counts=True), strict=True)
         )
         lines = [f"Sweep of {data.attrs['model']} over {len(ok):,} priors: {counts}."]
         if ok.any():
@@ -96,14 +95,10 @@ def sweep(
     plan = make_plan(model, Question(parsed), method)
 
     parts, settings = [], []
-    with engine(
-        plan, seed=seed, progress=progress, title="sweep", total=count, batch_size=batch_size
-    ) as running:
+    with engine(plan, seed=seed, progress=progress, title="sweep", total=count, batch_size=batch_size) as running:
         for start in range(0, count, running.block_length):
             block = {label: column[start : start + running.block_length] for label, column in columns.items()}
-            thetas = model.space.assign(
-                np.tile(model.theta, (min(running.block_length, count - start), 1)), block
-            )
+            thetas = model.space.assign(np.tile(model.theta, (min(running.block_length, count - start), 1)), block)
             parts.append(running.evaluate(thetas, effort))
             settings.append(thetas[:, varied])
     estimates = Estimates.join(parts)

@@ -27,9 +27,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], align: str, tota
     widths = [max(len(line[at]) for line in lines) for at in range(len(header))]
     text = [
         "  "
-        + "  ".join(
-            f"{cell:{side}{width}}" for cell, side, width in zip(line, align, widths, strict=True)
-        ).rstrip()
+        + "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(line, align, widths, strict=True)).rstrip()
         for line in lines
     ]
     if total is not None and total > len(rows):

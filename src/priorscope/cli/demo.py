@@ -11,9 +11,7 @@ def run_demo(out: Path, seed: int) -> None:
     """Print which priors matter and how far the results move; write figures and results to ``out``."""
     houses = ps.datasets.windsor()
     model = ps.models.linear(ps.datasets.WINDSOR_FORMULA, houses, prior=ps.datasets.WINDSOR_PRIOR)
-    print(
-        f"{len(houses)} house sales in Windsor, Canada (Anglin and Gencay), under the prior of Koop's textbook."
-    )
+    print(f"{len(houses)} house sales in Windsor, Canada (Anglin and Gencay), under the prior of Koop's textbook.")
 
     print("\n1. Which priors matter?\n")
     jacobian = ps.sensitivity(model, seed=seed)

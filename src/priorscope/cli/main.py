@@ -7,9 +7,7 @@ import typer
 
 from priorscope import __version__
 
-app = typer.Typer(
-    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
-)
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
 def _print_version(wanted: bool) -> None:
@@ -42,7 +40,6 @@ def demo(
         run_demo(out, seed)
     except OSError as error:
         typer.echo(
-            f"Error: cannot write to {out}: {error.strerror or error}. Choose another folder with --out.",
-            err=True,
+            f"Error: cannot write to {out}: {error.strerror or error}. Choose another folder with --out.", err=True
         )
         raise typer.Exit(1) from None

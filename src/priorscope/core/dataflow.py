@@ -44,15 +44,8 @@ class Dataflow:
 
         for equation in jaxpr.eqns:
             operands = [read(variable) for variable in equation.invars]
-            name, callee = (
-                equation.primitive.name,
-                equation.params.get("jaxpr", equation.params.get("call_jaxpr")),
-            )
-            if (
-                name not in _LOOPS
-                and callee
-                and len(getattr(callee, "jaxpr", callee).invars) == len(operands)
-            ):
+            name, callee = (equation.primitive.name, equation.params.get("jaxpr", equation.params.get("call_jaxpr")))
+            if name not in _LOOPS and callee and len(getattr(callee, "jaxpr", callee).invars) == len(operands):
                 results = self._walk(callee, operands)
             else:
                 sources = frozenset().union(*(operand.sources for operand in operands))

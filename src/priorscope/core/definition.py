@@ -114,9 +114,7 @@ def define_from_functions(
 ) -> Definition:
     """Check the arguments of ``Model`` and define it."""
     if not (callable(log_prior) and callable(log_likelihood)):
-        raise TypeError(
-            "log_prior and log_likelihood must be functions: f(parameters, hypers), g(parameters, data)."
-        )
+        raise TypeError("log_prior and log_likelihood must be functions: f(parameters, hypers), g(parameters, data).")
     if not (isinstance(init, Mapping) and init and isinstance(prior, Mapping)):
         raise TypeError("init and prior must map names to values, and init needs at least one parameter.")
     parameters = {name: as_floats(value, f"init[{name!r}]") for name, value in init.items()}
@@ -142,14 +140,11 @@ def define_from_functions(
 
     density, arrays = with_traced_data(data, build)
     domains = {
-        name: domains.get(name)
-        or infer_domain(name, hypers, lambda at: density.log_parts(start, at, arrays)[0])
+        name: domains.get(name) or infer_domain(name, hypers, lambda at: density.log_parts(start, at, arrays)[0])
         for name in hypers
     }
     space, theta = lay_out(hypers, domains, coords)
-    check_start(
-        density, (start, hypers, arrays), non_finite(data, "data"), "Choose an init inside the support."
-    )
+    check_start(density, (start, hypers, arrays), non_finite(data, "data"), "Choose an init inside the support.")
     quantities = {
         name: labelled_block(name, value.shape, coords, support_pattern(supports.get(name)))
         for name, value in parameters.items()
@@ -189,7 +184,9 @@ def _unconstrained(
             {name: transform.codomain(parameters[name]) for name, transform in transforms.items()},
         )
 
-    free, inside = once(invert)(parameters, hypers) if supports else ({}, {})
+    if not supports:
+        return parameters
+    free, inside = once(invert)(parameters, hypers)
     for name in supports:
         if not (inside[name].all() and np.isfinite(free[name]).all()):
             raise ValueError(f"init[{name!r}] = {parameters[name]} is not strictly inside its constraint.")

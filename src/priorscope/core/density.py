@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -88,7 +88,7 @@ def curvature_spread(log_density: Callable[[Arrays], jax.Array], hypers: Arrays,
     return jax.lax.rsqrt(jnp.abs(jax.lax.map(curvature, jnp.arange(flat.size)))).reshape(shape)
 
 
-Support = Constraint | Transform | Callable[[Arrays], Constraint]
+Support: TypeAlias = Constraint | Transform | Callable[[Arrays], Constraint]
 
 
 def bijection(support: Support, hypers: Arrays) -> Transform:
@@ -149,13 +149,9 @@ class FunctionDensity(Density):
         )
 
     def _spreads(self, z: jax.Array, hypers: Arrays, data: Any) -> Arrays:
-        scales = {
-            name: hypers.get(name.removesuffix("loc") + "scale") for name in hypers if name.endswith(".loc")
-        }
+        scales = {name: hypers.get(name.removesuffix("loc") + "scale") for name in hypers if name.endswith(".loc")}
         known = {
-            name: scale
-            for name, scale in scales.items()
-            if scale is not None and scale.size in (1, hypers[name].size)
+            name: scale for name, scale in scales.items() if scale is not None and scale.size in (1, hypers[name].size)
         }
         if self._known_spreads:
             return known | self._known_spreads(hypers)
@@ -164,9 +160,7 @@ class FunctionDensity(Density):
         def log_prior(varied: Arrays) -> jax.Array:
             return jnp.sum(self._log_prior(dict(parameters), varied)).astype(z.dtype)
 
-        return known | {
-            name: curvature_spread(log_prior, hypers, name) for name in hypers.keys() - known.keys()
-        }
+        return known | {name: curvature_spread(log_prior, hypers, name) for name in hypers.keys() - known.keys()}
 
     def log_density(self, parameters: Arrays, hypers: Arrays, data: Any) -> jax.Array:
         return jnp.sum(self._log_prior(parameters, hypers)) + jnp.sum(self._log_likelihood(parameters, data))

@@ -33,10 +33,7 @@ class Domain:
             return cls()
         if constraint.is_discrete or constraint.event_dim:
             return None
-        low, high = (
-            getattr(constraint, "lower_bound", -math.inf),
-            getattr(constraint, "upper_bound", math.inf),
-        )
+        low, high = (getattr(constraint, "lower_bound", -math.inf), getattr(constraint, "upper_bound", math.inf))
         return cls(float(np.max(low)), float(np.min(high)))
 
     @property
@@ -57,9 +54,7 @@ def as_floats(value: Any, name: str) -> np.ndarray:
             raise TypeError
         return array.astype(np.float64)
     except (TypeError, ValueError):
-        raise TypeError(
-            f"{name} must be a number or a rectangular array of numbers; got {value!r}."
-        ) from None
+        raise TypeError(f"{name} must be a number or a rectangular array of numbers; got {value!r}.") from None
 
 
 class HyperSpace:
@@ -213,7 +208,5 @@ def as_columns(table: Any, name: str) -> dict[str, np.ndarray]:
     columns = {label: np.atleast_1d(as_floats(table[label], f"{name}[{label!r}]")) for label in table}
     lengths = {label: len(column) for label, column in columns.items()}
     if len(set(lengths.values())) != 1 or 0 in lengths.values():
-        raise ValueError(
-            f"{name} needs at least one label, and arrays of one non-zero length; got lengths {lengths}."
-        )
+        raise ValueError(f"{name} needs at least one label, and arrays of one non-zero length; got lengths {lengths}.")
     return columns

@@ -18,7 +18,7 @@ def _is_array(leaf: Any) -> bool:
 
 def _own_copy(leaf: Any) -> Any:
     if isinstance(leaf, np.ma.MaskedArray):
-        return leaf.astype(np.float64).filled(np.nan)
+        return np.ma.filled(leaf.astype(np.float64), np.nan)
     if isinstance(leaf, np.ndarray | jax.Array) and leaf.dtype.kind in "biuf":
         return np.array(leaf, dtype=np.float64 if leaf.dtype.kind == "f" else None)
     return leaf.copy() if hasattr(leaf, "iloc") else leaf

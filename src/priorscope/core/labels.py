@@ -128,7 +128,7 @@ class Block:
         if not self.axes:
             return quote(self.name)
         index = np.unravel_index(flat_index, self.shape)
-        names = (coordinate_label(axis[at]) for axis, at in zip(self.axes, index, strict=True))
+        names = (coordinate_label(axis[int(at)]) for axis, at in zip(self.axes, index, strict=True))
         return f"{quote(self.name)}[{','.join(names)}]"
 
     def locate(self, coordinates: Sequence[str]) -> int | None:

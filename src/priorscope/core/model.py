@@ -66,9 +66,7 @@ class Model:
         coords: Mapping[str, Sequence[Any]] | None = None,
     ) -> None:
         self._adopt(
-            define_from_functions(
-                log_prior, log_likelihood, init, prior, data, constraints or {}, coords or {}
-            )
+            define_from_functions(log_prior, log_likelihood, init, prior, data, constraints or {}, coords or {})
         )
 
     @classmethod
@@ -135,9 +133,7 @@ class Model:
             model.quantities = model.quantities | {name: Block.of_shape(name, shape)}
         return model
 
-    def log_density(
-        self, parameters: Mapping[str, Any], hypers: Mapping[str, Any] | None = None
-    ) -> jax.Array:
+    def log_density(self, parameters: Mapping[str, Any], hypers: Mapping[str, Any] | None = None) -> jax.Array:
         """The log joint density, as a pure function for your own ``jit``, ``vmap`` and ``grad``.
 
         It runs at your precision. Hyperparameters that you leave out keep their baseline values.
@@ -165,9 +161,7 @@ class Model:
     def statistics(self, requests: str | Iterable[str] | None = None) -> tuple[Statistic, ...]:
         """Parse statistics. The default is the mean of every parameter and headline quantity."""
         if requests is None:
-            return means_of(
-                [block for name, block in self.quantities.items() if name not in self.definition.minor]
-            )
+            return means_of([block for name, block in self.quantities.items() if name not in self.definition.minor])
         statistics = parse_statistics(requests, self.quantities)
         if any(statistic.kind == "log_evidence" for statistic in statistics):
             self._require_proper_prior()
@@ -205,14 +199,10 @@ class Model:
 
     def __repr__(self) -> str:
         def listed(blocks: Mapping[str, Block]) -> str:
-            return ", ".join(
-                name + (str(list(block.shape)) if block.axes else "") for name, block in blocks.items()
-            )
+            return ", ".join(name + (str(list(block.shape)) if block.axes else "") for name, block in blocks.items())
 
         with np.printoptions(precision=4, threshold=8, linewidth=10_000):
-            prior = [
-                f"    {name} = {np.asarray(value)}".replace("\n", "") for name, value in self.prior.items()
-            ]
+            prior = [f"    {name} = {np.asarray(value)}".replace("\n", "") for name, value in self.prior.items()]
         notes = [f"  Note: {note}" for note in self.definition.notes]
         return "\n".join(
             [self.definition.title, f"  quantities: {listed(self.quantities)}", "  prior:", *prior, *notes]

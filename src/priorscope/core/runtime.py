@@ -29,7 +29,7 @@ class _FreshConstants:
         with self._lock:
             self._calls += step
             if self._convert:
-                dtypes.canonicalize_value = self._convert_view if self._calls else self._convert  # type: ignore[assignment]
+                dtypes.canonicalize_value = self._convert_view if self._calls else self._convert
 
     def __enter__(self) -> None:
         self._count(1)

@@ -54,9 +54,7 @@ def means_of(blocks: Sequence[Block]) -> tuple[Statistic, ...]:
     """The mean of every distinct entry."""
     _check_count(sum(len(block.distinct) for block in blocks))
     return tuple(
-        Statistic(f"mean({block.label(at)})", "mean", block.name, int(at))
-        for block in blocks
-        for at in block.distinct
+        Statistic(f"mean({block.label(at)})", "mean", block.name, int(at)) for block in blocks for at in block.distinct
     )
 
 
@@ -79,9 +77,7 @@ def in_units(amount: np.ndarray, unit: np.ndarray) -> np.ndarray:
 
 def _check_count(count: int) -> None:
     if count > MAX_STATISTICS:
-        raise ValueError(
-            f"That is {count:,} statistics, and the limit is {MAX_STATISTICS:,}. Name the ones you need."
-        )
+        raise ValueError(f"That is {count:,} statistics, and the limit is {MAX_STATISTICS:,}. Name the ones you need.")
 
 
 def _parse(request: str, quantities: Mapping[str, Block]) -> list[Statistic]:
@@ -122,9 +118,7 @@ def _arguments(function: str, inside: str, request: str) -> tuple[str, float, st
             raise ValueError(f"{request!r} takes one quantity, as in {function}(q).")
         return parts[0], 0.5 if function == "median" else 0.0, ""
     if len(parts) != 2 or not 0 < _number(parts[1], request) < 1:
-        raise ValueError(
-            f"{request!r} needs a quantity and a level between 0 and 1, as in quantile(q, 0.05)."
-        )
+        raise ValueError(f"{request!r} needs a quantity and a level between 0 and 1, as in quantile(q, 0.05).")
     return parts[0], float(parts[1]), ""
 
 

@@ -83,7 +83,5 @@ def _standardise(observed: Observations) -> tuple[Observations, float, float]:
         centre, scale = float(np.median(values)), float(np.sqrt(values.var() + np.median(noise)))
     divisor = scale if scale > 0 else 1.0
     y = np.where(known, observed.y - centre * (np.arange(known.shape[1]) == 0), 0.0) / divisor
-    noise = np.where(
-        known[:, None] & known[..., None], observed.noise / divisor**2, 1e6 * np.eye(known.shape[1])
-    )
+    noise = np.where(known[:, None] & known[..., None], observed.noise / divisor**2, 1e6 * np.eye(known.shape[1]))
     return Observations(observed.x, y, noise), centre, scale

@@ -73,9 +73,7 @@ class MaternProcess:
         self._lengths, self._variance = np.array(settings["lengths"]), settings["variance"]
         columns = observed.y.shape[1]
         kernel = self._variance * matern_blocks(observed.x, observed.x, self._lengths, columns, columns)
-        self._factor = linalg.cholesky(
-            _with_trend_and_noise(kernel, observed), lower=True, check_finite=False
-        )
+        self._factor = linalg.cholesky(_with_trend_and_noise(kernel, observed), lower=True, check_finite=False)
         self._weights = linalg.cho_solve((self._factor, True), observed.y.reshape(-1), check_finite=False)
 
     @classmethod
@@ -83,12 +81,8 @@ class MaternProcess:
         """Choose the variance and lengths by their posterior mode, starting from ``previous`` settings."""
         count, size = observed.x.shape
         kept = max(_MAX_TUNING_ROWS // observed.y.shape[1], 2)
-        subset = Observations(
-            *(array[np.unique(np.linspace(0, count - 1, kept).astype(int))] for array in observed)
-        )
-        starts = [
-            np.log([variance] + [length] * size) for variance, length in ((1.0, 1.5), (0.01, 1.5), (0.3, 0.3))
-        ]
+        subset = Observations(*(array[np.unique(np.linspace(0, count - 1, kept).astype(int))] for array in observed))
+        starts = [np.log([variance] + [length] * size) for variance, length in ((1.0, 1.5), (0.01, 1.5), (0.3, 0.3))]
         starts += [np.log([previous["variance"], *previous["lengths"]])] if previous else []
         (cost, logs), zoom = _tune(subset, starts), None
         # A short length hints at a near jump. A zoom on it must pay for its own two settings.
@@ -119,9 +113,7 @@ class MaternProcess:
         x = self._mapped(x)[0]
         cross = self._cross(x)
         prior = self._variance + np.sum(_trend(x, 1) ** 2, axis=1)
-        return cross @ self._weights, np.maximum(
-            prior - np.sum(self._explained(cross) ** 2, axis=0), _JITTER * prior
-        )
+        return cross @ self._weights, np.maximum(prior - np.sum(self._explained(cross) ** 2, axis=0), _JITTER * prior)
 
     def mean_and_gradient(self, x: np.ndarray) -> np.ndarray:
         x, rates = self._mapped(x)
@@ -186,16 +178,10 @@ def _objective(logs: np.ndarray, observed: Observations) -> tuple[float, np.ndar
     radial, by_precision = -0.5 * pairs.first * by_pair[..., 0, 0], np.zeros(len(lengths))
     if columns > 1:
         inner = by_pair[..., 1:, 1:]
-        linear = (by_pair[..., 0, 1:] - by_pair[..., 1:, 0]) * pairs.pull + np.einsum(
-            "abii->abi", inner
-        ) / lengths**2
+        linear = (by_pair[..., 0, 1:] - by_pair[..., 1:, 0]) * pairs.pull + np.einsum("abii->abi", inner) / lengths**2
         quadratic = pairs.pull * np.einsum("abij,abj->abi", inner + inner.swapaxes(-1, -2), pairs.pull)
-        radial += pairs.second * (
-            1.25 * quadratic.sum(-1) / np.maximum(pairs.distance, 1e-12) - 0.5 * linear.sum(-1)
-        )
-        by_precision += np.einsum("ab,abi->i", pairs.first, linear) - np.einsum(
-            "ab,abi->i", pairs.second, quadratic
-        )
+        radial += pairs.second * (1.25 * quadratic.sum(-1) / np.maximum(pairs.distance, 1e-12) - 0.5 * linear.sum(-1))
+        by_precision += np.einsum("ab,abi->i", pairs.first, linear) - np.einsum("ab,abi->i", pairs.second, quadratic)
     by_precision += np.einsum("ab,abi->i", radial, pairs.offset * pairs.pull)
     gradient = np.append(np.sum(residual * kernel), -2 * variance * by_precision)
     # A weak log-normal prior keeps the lengths sane while the points are few.

@@ -61,9 +61,7 @@ class SparsePolynomial:
         """Grow the terms from those of the ``previous`` settings, or from a linear function."""
         size, columns = observed.x.shape[1], observed.y.shape[1]
         linear = [(), *(((axis, 1),) for axis in range(size))]
-        current = cls(
-            observed, previous or {"kind": "polynomial", "terms": linear, "misfit": [0.1] * columns}
-        )
+        current = cls(observed, previous or {"kind": "polynomial", "terms": linear, "misfit": [0.1] * columns})
         for _ in range(_ROUNDS):
             current = current._with(current._terms)
             additions = current._promising()
@@ -88,11 +86,7 @@ class SparsePolynomial:
         return self._weights**2 / np.sum(self._root**2, axis=1)
 
     def _significant(self) -> list[Term]:
-        return [
-            term
-            for term, strength in zip(self._terms, self._strengths(), strict=True)
-            if strength > 4 or not term
-        ]
+        return [term for term, strength in zip(self._terms, self._strengths(), strict=True) if strength > 4 or not term]
 
     def _promising(self) -> list[Term]:
         """The neighbours of the strongest terms that explain more of the residuals than chance would."""
@@ -139,9 +133,7 @@ class SparsePolynomial:
         root = np.sqrt(self._precision).reshape(count, columns)
         spread = (self._design.tocsr() @ self._root).reshape(count, columns, -1) * root[..., None]
         inflation = np.linalg.inv(np.eye(columns) - spread @ spread.swapaxes(1, 2))
-        return np.einsum("nc,nc->n", inflation[:, 0], root * self._residuals) / np.sqrt(
-            np.abs(inflation[:, 0, 0])
-        )
+        return np.einsum("nc,nc->n", inflation[:, 0], root * self._residuals) / np.sqrt(np.abs(inflation[:, 0, 0]))
 
 
 def _raised(term: Term, axis: int, rise: int) -> Term:

@@ -27,8 +27,7 @@ from priorscope.numerics import controls as stein
 from priorscope.numerics.batching import bounded_map, in_steps
 from priorscope.numerics.bridge import bridge_replicates
 from priorscope.numerics.chains import FOLDS, Draws, in_batches
-from priorscope.numerics.continuity import evaluate_and_probe
-
+from priorscope.numerics.continuity import evaluate_and_probe, has_jump
 
 # The derivatives' own series are controlled too, while their slopes take fewer entries than this.
 _MAX_SLOPES = 2**20
@@ -61,12 +60,9 @@ class Reducer:
             *(max(footprint.per_hyper[name], flow.largest(name)) for name in varied),
         )
         moves = {
-            name: estimator == "pathwise" or not node.sources.isdisjoint(varied)
-            for name, node in flow.outputs.items()
+            name: estimator == "pathwise" or not node.sources.isdisjoint(varied) for name, node in flow.outputs.items()
         }
-        self._moving = np.array(
-            [moves[name] for name, indices in self._layout.entries.items() for _ in indices]
-        )
+        self._moving = np.array([moves[name] for name, indices in self._layout.entries.items() for _ in indices])
         self._is_threshold = np.array(
             [
                 not footprint.thresholds.isdisjoint(model.space.owners[at] for at in entries)
@@ -95,6 +91,8 @@ class Reducer:
         layout, point = self._layout, self._at(theta, data)
         z, gradient = in_batches(draws.z), in_batches(draws.gradient)
         smooth = ~draws.hit_wall & stein.identity_holds(z, gradient)
+        if not self._model.definition.domains_complete:
+            smooth &= ~has_jump(point.log_density, z, self._footprint)
         gradient = jnp.where(smooth & jnp.logical_not(draws.has_rival) & (self._estimator != "plain"), gradient, 0.0)
 
         raw = _folds(bounded_map(point.quantities, z, self._footprint))
@@ -110,9 +108,7 @@ class Reducer:
         expectations = jnp.pad(_per_batch(integrands.controlled, z).mean(1), ((0, 0), (0, 1)))[..., None]
         score_sd = jnp.zeros(0)
         if len(self._origin):
-            derivatives, score_sd = self._derivatives(
-                point, draws, integrands, controls, basis, weights, scale
-            )
+            derivatives, score_sd = self._derivatives(point, draws, integrands, controls, basis, weights, scale)
             expectations = jnp.concatenate([expectations, derivatives], axis=-1)
         replicates = _linearise(
             lambda means: layout.statistics(means, centre, scale, integrands.thresholds), expectations[:, :-1]
@@ -126,16 +122,12 @@ class Reducer:
         if len(self._origin):
             estimate = estimate.at[:, 1:].add(jnp.where(self._estimable(point, z, smooth), 0.0, np.nan))
         variance = (
-            jnp.einsum("bsi,bsj->sij", deviations, deviations)
-            if self._question.covariance
-            else (deviations**2).sum(0)
+            jnp.einsum("bsi,bsj->sij", deviations, deviations) if self._question.covariance else (deviations**2).sum(0)
         )
         squares = _per_batch(stein.controlled_squares(standard, controls), z).mean(1)
         sd = jnp.where(constant, 0.0, scale * jnp.sqrt(squares.mean(0).clip(0.25, 4.0)))[layout.column]
         sd_noise = squares.var(0)[layout.column] / (4 * (len(z) - 1))
-        return Answer(
-            estimate, variance, self._resolution(standard, controls, score_sd, sd, estimate), sd, sd_noise
-        )
+        return Answer(estimate, variance, self._resolution(standard, controls, score_sd, sd, estimate), sd, sd_noise)
 
     def _derivatives(
         self,
@@ -175,25 +167,16 @@ class Reducer:
             elif self._estimator == "score":
                 along = jnp.einsum("dq,ndp->nqp", controls.direction[fold], mixed)
                 of_means = basis.along(weights[fold], step["u"], mixed) if basis.is_second_order else along
-                through = jnp.concatenate(
-                    [of_means, step["field"][..., None] * along[:, owner[size:]]], axis=1
-                )
+                through = jnp.concatenate([of_means, step["field"][..., None] * along[:, owner[size:]]], axis=1)
                 total += jnp.where(
-                    continuous,
-                    step["controlled"][..., None] * centred + through,
-                    step["plain"][..., None] * centred,
+                    continuous, step["controlled"][..., None] * centred + through, step["plain"][..., None] * centred
                 )
             return jnp.concatenate([total, step["score"][:, None]], axis=1)
 
-        def add_batch(
-            slopes: jax.Array, batch: tuple[jax.Array, dict[str, Any]]
-        ) -> tuple[jax.Array, jax.Array]:
+        def add_batch(slopes: jax.Array, batch: tuple[Any, dict[str, Any]]) -> tuple[jax.Array, jax.Array]:
             def add_step(sums: tuple[jax.Array, jax.Array], step: dict[str, Any]) -> tuple[Any, None]:
                 terms = series(batch[0], step)
-                return (
-                    sums[0] + terms.sum(0),
-                    sums[1] + jnp.tensordot(step["projector"], terms, (0, 0)),
-                ), None
+                return (sums[0] + terms.sum(0), sums[1] + jnp.tensordot(step["projector"], terms, (0, 0))), None
 
             steps = in_steps(batch[1], self._per_direction * len(self._origin))
             (total, slope), _ = jax.lax.scan(add_step, (jnp.zeros(shape), slopes[batch[0]]), steps)
@@ -210,14 +193,10 @@ class Reducer:
         batches = {name: _per_batch(array, z) for name, array in folded.items()}
         batches |= {"z": z, "score": score, "tangent": jax.tree.map(in_batches, draws.tangents)}
         folds = np.arange(FOLDS).repeat(len(z) // FOLDS)
-        slopes, means = jax.lax.scan(
-            add_batch, jnp.zeros((FOLDS, projector.shape[-1], *shape)), (folds, batches)
-        )
+        slopes, means = jax.lax.scan(add_batch, jnp.zeros((FOLDS, projector.shape[-1], *shape)), (folds, batches))
         drift = _per_batch(basis.series[..., : projector.shape[-1]], z).mean(1)
         correction = jnp.einsum(
-            "fbc,fckp->fbkp",
-            drift.reshape(FOLDS, len(z) // FOLDS, drift.shape[-1]),
-            stein.from_next_fold(slopes),
+            "fbc,fckp->fbkp", drift.reshape(FOLDS, len(z) // FOLDS, drift.shape[-1]), stein.from_next_fold(slopes)
         )
         return means - correction.reshape(means.shape), score.std((0, 1))
 
@@ -226,14 +205,10 @@ class Reducer:
         estimable = smooth | ~self._is_threshold
         if not self._moving.any():
             return estimable
-        jumps = (self._moving & ~evaluate_and_probe(point.quantities, z, self._footprint)[1])[
-            self._layout.column
-        ]
+        jumps = (self._moving & ~evaluate_and_probe(point.quantities, z, self._footprint)[1])[self._layout.column]
         return estimable & ~jumps.at[self._evidence].set(False)[:, None]
 
-    def _log_evidence(
-        self, point: _Point, draws: Draws, data: Any, key: jax.Array, columns: jax.Array
-    ) -> jax.Array:
+    def _log_evidence(self, point: _Point, draws: Draws, data: Any, key: jax.Array, columns: jax.Array) -> jax.Array:
         """Fill in the level of the log evidence; its gradient, E[s], is already in ``columns``."""
         if form := self._model.density.closed_form:
             level, slope = jax.value_and_grad(lambda amounts: form.log_evidence(point.hypers(amounts), data))(
@@ -243,12 +218,7 @@ class Reducer:
         return columns.at[:, 0].set(bridge_replicates(point.log_density, draws, key, self._footprint))
 
     def _resolution(
-        self,
-        standard: jax.Array,
-        controls: stein.Controls,
-        score_sd: jax.Array,
-        sd: jax.Array,
-        estimate: jax.Array,
+        self, standard: jax.Array, controls: stein.Controls, score_sd: jax.Array, sd: jax.Array, estimate: jax.Array
     ) -> jax.Array:
         """Errors that batch means cannot see, because they lie where no draw went. They fall as 1/draws."""
         layout, statistics = self._layout, self._question.statistics

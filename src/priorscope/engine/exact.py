@@ -39,19 +39,13 @@ def exact_answer(model: Model, question: Question, theta: jax.Array, data: Any) 
                 continue
             entries = np.array([statistic.index for statistic in statistics])
             levels = jnp.array([statistic.level for statistic in statistics])
-            marginal = jax.tree.map(
-                lambda array, entries=entries: array.reshape(-1)[entries], marginals[name]
-            )
+            marginal = jax.tree.map(lambda array, entries=entries: array.reshape(-1)[entries], marginals[name])
             if kind == "quantile":
                 value = quantile(marginal, levels)
             elif kind == "probability":
-                value = marginal.tail(
-                    levels, np.array([">" in statistic.comparison for statistic in statistics])
-                )
+                value = marginal.tail(levels, np.array([">" in statistic.comparison for statistic in statistics]))
             else:
-                value = (
-                    marginal.mean() if kind == "mean" else marginal.variance() ** (0.5 if kind == "sd" else 1)
-                )
+                value = marginal.mean() if kind == "mean" else marginal.variance() ** (0.5 if kind == "sd" else 1)
             values, sds = values.at[rows].set(value), sds.at[rows].set(jnp.sqrt(marginal.variance()))
         return values, (values, sds)
 

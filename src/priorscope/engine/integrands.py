@@ -49,8 +49,7 @@ class Layout:
         self.size = len(order)
         self.column = np.array([columns[entry] for entry in entries])  # the quantity of each statistic
         self.means, self.spreads, self.probabilities, self.quantiles = (
-            np.array(question.select(*kinds), int)
-            for kinds in (["mean"], ["sd", "var"], ["probability"], ["quantile"])
+            np.array(question.select(*kinds), int) for kinds in (["mean"], ["sd", "var"], ["probability"], ["quantile"])
         )
         self._levels = np.array([statistic.level for statistic in statistics])
         self._tails = np.concatenate([self.column[self.probabilities], self.column[self.quantiles].repeat(3)])
@@ -61,12 +60,7 @@ class Layout:
         return jnp.concatenate([values[name].reshape(-1)[indices] for name, indices in self.entries.items()])
 
     def integrands(
-        self,
-        raw: jax.Array,
-        centre: jax.Array,
-        scale: jax.Array,
-        controls: stein.Controls,
-        mean_controls: jax.Array,
+        self, raw: jax.Array, centre: jax.Array, scale: jax.Array, controls: stein.Controls, mean_controls: jax.Array
     ) -> Integrands:
         """The integrands of quantities ``raw``, shaped (folds, n, quantities)."""
         standard = (raw - centre) / scale
@@ -78,10 +72,7 @@ class Layout:
         thresholds = jnp.zeros(0)
         if len(self._tails):
             natural, events = self._events(raw)
-            thresholds, values = (
-                (natural - centre[self._tails]) / scale[self._tails],
-                standard[..., self._tails],
-            )
+            thresholds, values = ((natural - centre[self._tails]) / scale[self._tails], standard[..., self._tails])
             controlled = stein.control_tail(events, values, thresholds, controls.take(self._tails))
             parts.append((events, *controlled, _smoothed_delta(values, thresholds)))
         plain, series, field, rate = (jnp.concatenate(part, axis=-1) for part in zip(*parts, strict=True))
@@ -95,16 +86,9 @@ class Layout:
             ordered = jnp.sort(raw[..., columns].reshape(-1, len(columns)), axis=0)
             levels = special.ndtr(special.ndtri(self._levels[self.quantiles])[:, None] + _QUANTILE_STENCIL)
             middle = np.clip((levels[:, 1:2] * len(ordered)).astype(int), 2, len(ordered) - 3)
-            ranks = np.clip(
-                (levels * len(ordered)).astype(int), [1, 2, 3], len(ordered) - np.array([4, 3, 2])
-            )
+            ranks = np.clip((levels * len(ordered)).astype(int), [1, 2, 3], len(ordered) - np.array([4, 3, 2]))
             ranks = np.stack(
-                [
-                    np.minimum(ranks[:, 0], middle[:, 0] - 1),
-                    middle[:, 0],
-                    np.maximum(ranks[:, 2], middle[:, 0] + 1),
-                ],
-                1,
+                [np.minimum(ranks[:, 0], middle[:, 0] - 1), middle[:, 0], np.maximum(ranks[:, 2], middle[:, 0] + 1)], 1
             )
             between = (ordered[ranks - 1, which[:, None]] + ordered[ranks, which[:, None]]) / 2
             thresholds = jnp.concatenate([thresholds, between.reshape(-1)])
@@ -134,9 +118,7 @@ class Layout:
             result = result.at[self.probabilities].set(jnp.where(upper, tails[:count], 1 - tails[:count]))
         if len(self.quantiles):
             standard = _interpolate(
-                thresholds[count:].reshape(-1, 3),
-                1 - tails[count:].reshape(-1, 3),
-                self._levels[self.quantiles],
+                thresholds[count:].reshape(-1, 3), 1 - tails[count:].reshape(-1, 3), self._levels[self.quantiles]
             )
             result = result.at[self.quantiles].set(centre[self.quantiles] + scale[self.quantiles] * standard)
         return result
@@ -147,9 +129,7 @@ def _interpolate(thresholds: jax.Array, below: jax.Array, levels: np.ndarray) ->
     distinct = jnp.all(jnp.diff(thresholds) > 0, axis=1) & jnp.all(jnp.diff(below) > 0, axis=1)
     # Ties mean an atom, on which the quantile rests.
     gaps = jnp.where(
-        distinct[:, None],
-        ndtri(below.clip(1e-12, 1 - 1e-12)) - special.ndtri(levels)[:, None],
-        _QUANTILE_STENCIL,
+        distinct[:, None], ndtri(below.clip(1e-12, 1 - 1e-12)) - special.ndtri(levels)[:, None], _QUANTILE_STENCIL
     )
     slopes = jnp.diff(thresholds) / jnp.diff(gaps)
     bend = (slopes[:, 1] - slopes[:, 0]) / (gaps[:, 2] - gaps[:, 0])

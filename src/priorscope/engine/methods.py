@@ -83,9 +83,7 @@ class Plan:
         if method != "gibbs" and model.density.size <= MAX_DENSE:
             stages.append(Stage("start", (self.chains,), (), self._start))
         needs = tuple(stage.name for stage in stages)
-        stages.append(
-            Stage("sample", (method, *shape, tangents), needs, lambda *args: self._sample(method, *args))
-        )
+        stages.append(Stage("sample", (method, *shape, tangents), needs, lambda *args: self._sample(method, *args)))
         return [*stages, self.reduction()] if question.statistics else stages
 
     def reduction(self) -> Stage:
@@ -186,9 +184,7 @@ def choose_ladder(model: Model, question: Question, method: str, estimator: str)
     chosen = next(name for name in usable if usable[name]) if method == "auto" else method
     if not usable[chosen]:
         options = ", ".join(repr(name) for name in usable if usable[name])
-        raise ValueError(
-            f"Method {method!r} is not available for this model and request. Use 'auto' or {options}."
-        )
+        raise ValueError(f"Method {method!r} is not available for this model and request. Use 'auto' or {options}.")
     if estimator == "pathwise" and not (chosen == "gibbs" and gibbs and gibbs.smooth):
         raise ValueError(
             f"Pathwise derivatives are wrong through an accept/reject step or a discrete draw, and {chosen!r} "

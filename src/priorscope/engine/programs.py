@@ -91,8 +91,6 @@ class Pipeline:
         """``keep(outputs by stage)`` for one chunk, as NumPy arrays whose first axis runs over ``jobs``."""
         stacked, outputs = self._stack(jobs), dict(self._given)
         for stage, compiled in zip(self._stages, self._compiled, strict=True):
-            outputs[stage.name] = compiled.result()(
-                stacked, self._data, *(outputs[name] for name in stage.needs)
-            )
+            outputs[stage.name] = compiled.result()(stacked, self._data, *(outputs[name] for name in stage.needs))
         kept = jax.device_get(keep(outputs))
         return jax.tree.map(lambda array: array[None] if self._size == 1 else array[: len(jobs)], kept)

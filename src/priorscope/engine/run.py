@@ -72,9 +72,7 @@ def rounds_for(draws: int | None, default: Precision) -> Precision:
 class Engine:
     """Answers one plan at any number of priors. Make one with ``engine``."""
 
-    def __init__(
-        self, plan: Plan, seed: int, batch_size: int | None, pool: ThreadPoolExecutor, bar: tqdm
-    ) -> None:
+    def __init__(self, plan: Plan, seed: int, batch_size: int | None, pool: ThreadPoolExecutor, bar: tqdm) -> None:
         self.plan, self.pool, self.bar = plan, pool, bar
         self._seed, self._batch_size = seed, batch_size
         self._pipelines: dict[tuple[str, int], Pipeline] = {}
@@ -100,22 +98,16 @@ class Engine:
         plan, job = self.plan, Job(theta, stream_key(self._seed, theta, 0, 0), self.plan.ladder[0].effort)
         stages = [
             plan.reduction()._replace(
-                name="mixing",
-                identity=(plan.chains, plan.draws),
-                fn=lambda job, data, given: mixing(given[0]),
+                name="mixing", identity=(plan.chains, plan.draws), fn=lambda job, data, given: mixing(given[0])
             ),
             plan.reduction(),
         ]
         pipeline = Pipeline(plan.model, stages, job, 1, self.pool, {"sample": (draws, Mixing(0.0, 0.0, 0))})  # type: ignore[arg-type]
         tally = Tally(1, plan.question, plan.chains, plan.draws)
-        tally.add(
-            np.zeros(1, int), *pipeline.run([job], lambda outputs: (outputs["answer"], outputs["mixing"]))
-        )
+        tally.add(np.zeros(1, int), *pipeline.run([job], lambda outputs: (outputs["answer"], outputs["mixing"])))
         return tally.estimates(np.ones(1, bool), np.array([method]))
 
-    def _climb(
-        self, thetas: np.ndarray, precision: Precision, extra: Callable[[Any], Any]
-    ) -> tuple[Estimates, Any]:
+    def _climb(self, thetas: np.ndarray, precision: Precision, extra: Callable[[Any], Any]) -> tuple[Estimates, Any]:
         """Add rounds where precision is short, and move up the ladder where chains have not mixed."""
         plan, definition = self.plan, self.plan.model.definition
         valid = plan.model.space.valid(thetas)
@@ -128,11 +120,7 @@ class Engine:
         self.bar.update(int((~valid).sum()))
 
         def keep(outputs: dict[str, Any]) -> Any:
-            return (
-                outputs.get("answer"),
-                outputs["sample"][1] if "sample" in outputs else None,
-                extra(outputs),
-            )
+            return (outputs.get("answer"), outputs["sample"][1] if "sample" in outputs else None, extra(outputs))
 
         while (due := wanted - tally.rounds).max() > 0:
             work = [
@@ -160,14 +148,10 @@ class Engine:
             retry = valid & ~mixed & (rungs + 1 < len(plan.ladder)) & (tally.sampled() | (rungs == 0))
             tally.reset(retry)
             rungs[retry], wanted[retry] = rungs[retry] + 1, precision.min_rounds
-            self.bar.set_postfix_str(
-                f"refining {count}" if (count := int((wanted > tally.rounds).sum())) else ""
-            )
+            self.bar.set_postfix_str(f"refining {count}" if (count := int((wanted > tally.rounds).sum())) else "")
         return tally.estimates(valid, np.array([rung.method for rung in plan.ladder])[rungs]), last
 
-    def _dispatch(
-        self, method: str, jobs: Sequence[Job], keep: Callable[[Any], Any]
-    ) -> Iterator[tuple[slice, Any]]:
+    def _dispatch(self, method: str, jobs: Sequence[Job], keep: Callable[[Any], Any]) -> Iterator[tuple[slice, Any]]:
         """Run jobs in chunks, in order, with only a few chunks in flight."""
         if not jobs:
             return
@@ -204,21 +188,11 @@ class Engine:
 
 @contextmanager
 def engine(
-    plan: Plan,
-    *,
-    seed: int,
-    progress: bool | None,
-    title: str,
-    total: int | None = None,
-    batch_size: int | None = None,
+    plan: Plan, *, seed: int, progress: bool | None, title: str, total: int | None = None, batch_size: int | None = None
 ) -> Iterator[Engine]:
     """An engine with its threads and its progress bar, which by default shows on a terminal or in a notebook."""
     seed = whole_number(seed, "seed", 0, 2**64)
     batch_size = None if batch_size is None else whole_number(batch_size, "batch_size", 1, 2**16)
     hidden = None if progress is None else not progress
-    with (
-        float64(),
-        workers() as pool,
-        tqdm(total=total, desc=title, unit="prior", disable=hidden, leave=False) as bar,
-    ):
+    with float64(), workers() as pool, tqdm(total=total, desc=title, unit="prior", disable=hidden, leave=False) as bar:
         yield Engine(plan, seed, batch_size, pool, bar)

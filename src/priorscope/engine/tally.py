@@ -16,13 +16,12 @@ OK, UNRESOLVED, FAILED, INVALID = "ok", "unresolved", "failed", "invalid"
 MAX_BATCH_TIME, MAX_CHAIN_TIME, MAX_DIVERGENT = 8.0, 13.0, 0.001
 
 
-def has_mixed(batch_time: Any, chain_time: Any, divergences: Any, draws: int) -> Any:
+def has_mixed(mixing: Mixing, draws: int) -> Any:
     """Whether rounds of ``draws`` draws, with these mean diagnostics, have converged."""
+    batch_time, chain_time, divergences = mixing
     # Short batches cannot show a long autocorrelation time, so they are held to a shorter one.
     batch_limit = min(MAX_BATCH_TIME, max(draws / BATCHES / 8, 4.0))
-    return (
-        (batch_time <= batch_limit) & (chain_time <= MAX_CHAIN_TIME) & (divergences <= MAX_DIVERGENT * draws)
-    )
+    return (batch_time <= batch_limit) & (chain_time <= MAX_CHAIN_TIME) & (divergences <= MAX_DIVERGENT * draws)
 
 
 @dataclass(frozen=True)
@@ -54,9 +53,7 @@ class Estimates(NamedTuple):
     @classmethod
     def join(cls, parts: "list[Estimates]") -> "Estimates":
         """The estimates of several batches of priors, one after another."""
-        fields: list[Any] = [
-            None if field[0] is None else np.concatenate(field) for field in zip(*parts, strict=True)
-        ]
+        fields: list[Any] = [None if field[0] is None else np.concatenate(field) for field in zip(*parts, strict=True)]
         return cls(*fields)
 
 
@@ -99,11 +96,11 @@ class Tally:
 
     def mixed(self) -> np.ndarray:
         """Whether each prior's chains pass their diagnostics."""
-        return has_mixed(*self._per_round(self._mixing).T, self._round_draws)
+        return has_mixed(Mixing(*self._per_round(self._mixing).T), self._round_draws)
 
     def sampled(self) -> np.ndarray:
         """Whether each prior's draws and densities are finite."""
-        return np.isfinite(self._mixing).all(1)
+        return np.isfinite(self._mixing.sum(1))
 
     @np.errstate(invalid="ignore", over="ignore")
     def _errors(self) -> tuple[np.ndarray, np.ndarray]:

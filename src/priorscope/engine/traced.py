@@ -34,7 +34,8 @@ def _estimate(plan: Plan, theta: jax.Array, seed: int, rounds: int) -> jax.Array
     valid = jnp.all((theta > model.space.low) & (theta < model.space.high))
 
     def one_round(rung: Any, key: jax.Array) -> tuple[jax.Array, Any]:
-        job, outputs = Job(theta, key, jax.tree.map(lambda leaf: leaf[rung], stacked)), {}
+        job = Job(theta, key, jax.tree.map(lambda leaf: leaf[rung], stacked))
+        outputs: dict[str, Any] = {}
         for stage in plan.stages(method):
             outputs[stage.name] = stage.fn(job, data, *(outputs[name] for name in stage.needs))
         return outputs["answer"].estimate, outputs["sample"][1] if "sample" in outputs else None
@@ -42,7 +43,7 @@ def _estimate(plan: Plan, theta: jax.Array, seed: int, rounds: int) -> jax.Array
     def attempt(state: tuple[Any, ...]) -> tuple[Any, ...]:
         rung = state[0]
         estimates, mixing = jax.lax.map(lambda key: one_round(rung, key), keys[rung])
-        mixed = has_mixed(*(field.mean() for field in mixing), plan.chains * plan.draws)
+        mixed = has_mixed(jax.tree.map(jnp.mean, mixing), plan.chains * plan.draws)
         hopeless = ~jnp.isfinite(mixing.batch_time).all()
         return rung + 1, mixed | hopeless, jnp.where(mixed, estimates.mean(0), np.nan)
 

@@ -28,11 +28,7 @@ def inverse_wishart_prior(block: Block, residual_covariance: np.ndarray) -> list
     size = len(residual_covariance)
     return [
         (Block(f"{block.name}.concentration"), Domain(low=size - 1.0), size + 2.0),
-        (
-            Block(f"{block.name}.scale_matrix", block.axes, "symmetric"),
-            DEFINITE,
-            np.diag(np.diag(residual_covariance)),
-        ),
+        (Block(f"{block.name}.scale_matrix", block.axes, "symmetric"), DEFINITE, np.diag(np.diag(residual_covariance))),
     ]
 
 
@@ -50,6 +46,4 @@ def assemble(
     theta = space.flatten({block.name: value for block, _, value in defaults})
     origin = density.locate(start, space.unflatten(theta), data)
     blocks = {block.name: block for block in quantities}
-    return cls.from_definition(
-        Definition(title, density, data, space, theta, origin, blocks, domains_complete=True)
-    )
+    return cls.from_definition(Definition(title, density, data, space, theta, origin, blocks, domains_complete=True))

@@ -18,7 +18,7 @@ from priorscope.models._assemble import assemble, inverse_wishart_prior, normal_
 from priorscope.models._expert import expert_prior
 from priorscope.models._frames import as_frame, numeric_columns, refuse_rows
 from priorscope.models._system import Prior, System
-from priorscope.numerics.small import SymmetricTransform
+from priorscope.numerics.transforms import SymmetricTransform
 
 SHARE_TOLERANCE = 0.005
 MAX_GOODS = 40
@@ -142,10 +142,7 @@ def demand(
         )
     for name, column in zip([*prices, expenditure], np.hstack([levels, spending]).T, strict=True):
         refuse_rows(
-            column <= 0,
-            frame,
-            f"Column {name!r} is not positive",
-            "Give prices and expenditure in levels, not logs.",
+            column <= 0, frame, f"Column {name!r} is not positive", "Give prices and expenditure in levels, not logs."
         )
     weights = _checked_shares(weights, shares, frame)
 
@@ -153,12 +150,7 @@ def demand(
     log_prices = np.log(levels)
     real_spending = np.log(spending[:, 0]) - np.sum(weights * log_prices, axis=1)
     x = np.column_stack(
-        [
-            np.ones(len(frame)),
-            log_prices[:, :-1] - log_prices[:, -1:],
-            real_spending,
-            shifters - shifters.mean(0),
-        ]
+        [np.ones(len(frame)), log_prices[:, :-1] - log_prices[:, -1:], real_spending, shifters - shifters.mean(0)]
     )
     _system.check_size(x.shape[1], free.equations, free.count)
     system = _system.compress(weights[:, :-1], x, free.loadings())
@@ -171,9 +163,7 @@ def demand(
             "beta": (goods,),
             "delta": (goods, tuple(map(str, demographics))),
         }
-        return {
-            name: Block(name, axes[name], "symmetric" if name == "gamma" else "full") for name in free.shapes
-        }
+        return {name: Block(name, axes[name], "symmetric" if name == "gamma" else "full") for name in free.shapes}
 
     # A change of currency shifts alpha by a multiple of beta, so alpha's prior is wide enough to ignore that.
     scales = {
@@ -184,9 +174,7 @@ def demand(
     }
     sigma = Block("Sigma", (goods[:-1], goods[:-1]), "symmetric")
     defaults = [
-        default
-        for name, block in blocks(goods[:-1]).items()
-        for default in normal_prior(block, 0.0, scales[name])
+        default for name, block in blocks(goods[:-1]).items() for default in normal_prior(block, 0.0, scales[name])
     ]
     model = assemble(
         Demand,
@@ -218,9 +206,7 @@ def _checked_shares(weights: np.ndarray, names: Sequence[str], frame: Any) -> np
     for name, column in zip(names, weights.T, strict=True):
         refuse_rows(column < 0, frame, f"Share {name!r} is negative", "Drop or mend those rows.")
         if not column.any():
-            raise ValueError(
-                f"Share {name!r} is zero in every row, so it has no elasticities. Leave that good out."
-            )
+            raise ValueError(f"Share {name!r} is zero in every row, so it has no elasticities. Leave that good out.")
     return weights / totals[:, None]
 
 
@@ -239,7 +225,8 @@ def _density(free: _Free) -> FunctionDensity:
         )
 
     def quantities(parameters: Arrays, data: _Data) -> Arrays:
-        full, shares = {name: extend @ parameters[name] for name in free.shapes}, data.mean_shares
+        full: dict[str, Any] = {name: extend @ parameters[name] for name in free.shapes}
+        shares = data.mean_shares
         gamma, beta = full["gamma"] @ extend.T, full["beta"]
         return full | {
             "alpha": full["alpha"] + np.eye(size + 1)[-1],
@@ -250,12 +237,8 @@ def _density(free: _Free) -> FunctionDensity:
 
     triangle = (size * (size + 1) // 2,)
     return FunctionDensity(
-        lambda parameters, hypers: _system.log_prior(
-            prior(hypers), free.pack(parameters), parameters["Sigma"]
-        ),
-        lambda parameters, data: _system.log_likelihood(
-            data.system, free.pack(parameters), parameters["Sigma"]
-        ),
+        lambda parameters, hypers: _system.log_prior(prior(hypers), free.pack(parameters), parameters["Sigma"]),
+        lambda parameters, data: _system.log_likelihood(data.system, free.pack(parameters), parameters["Sigma"]),
         free.shapes | {"gamma": triangle, "Sigma": triangle},
         {"gamma": SymmetricTransform(size), "Sigma": constraints.positive_definite},
         quantities=quantities,

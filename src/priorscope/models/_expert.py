@@ -30,13 +30,11 @@ def expert_prior(
     opinion = {name: _checked(name, value, goods) for name, value in expert.items()}
     if any(name.endswith("elasticity") for name in opinion):
         opinion = _from_elasticities(opinion, mean_shares)
-    prior = {}
+    prior: dict[str, np.ndarray] = {}
     for name, value in opinion.items():
         loc = _restricted(name, value, len(goods))
         if spread == "cv" and np.any(loc == 0):
-            raise ValueError(
-                f"spread='cv' gives no spread to the expert's zero in {name!r}. Use spread='se'."
-            )
+            raise ValueError(f"spread='cv' gives no spread to the expert's zero in {name!r}. Use spread='se'.")
         reference = se[name] * (np.abs(loc / estimate[name]) if spread == "cv" else 1.0)
         prior |= {f"{name}.loc": loc, f"{name}.scale": ratio * reference}
     return prior
@@ -48,9 +46,7 @@ def _checked(name: str, value: Any, goods: Sequence[str]) -> np.ndarray:
     shape, label = as_floats(value, f"expert[{name!r}]").shape, f"expert[{name!r}]"
     shapes = [(count,) * _RANKS[name] for count in (len(goods), len(goods) - 1)]
     if shape not in shapes:
-        raise ValueError(
-            f"{label} must have shape {shapes[0]}, or {shapes[1]} without the last good; got {shape}."
-        )
+        raise ValueError(f"{label} must have shape {shapes[0]}, or {shapes[1]} without the last good; got {shape}.")
     array = as_floats(in_label_order(value, Block(name, (goods[: shape[0]],) * len(shape)), label), label)
     if not np.isfinite(array).all():
         raise ValueError(f"{label} has NaN or infinite values.")
@@ -68,9 +64,7 @@ def _from_elasticities(opinion: dict[str, np.ndarray], shares: np.ndarray) -> di
     coefficients = {"beta": (opinion["expenditure_elasticity"][:count] - 1) * shares}
     if "price_elasticity" in opinion:
         price = opinion["price_elasticity"][:count, :count]
-        coefficients["gamma"] = shares[:, None] * (price + np.eye(count)) + np.outer(
-            coefficients["beta"], shares
-        )
+        coefficients["gamma"] = shares[:, None] * (price + np.eye(count)) + np.outer(coefficients["beta"], shares)
     return coefficients | {name: opinion[name] for name in opinion.keys() & {"alpha"}}
 
 

@@ -34,9 +34,7 @@ def as_frame(data: Any) -> pd.DataFrame:
 def refuse_rows(bad: np.ndarray, frame: pd.DataFrame, problem: str, remedy: str) -> None:
     """Raise an error that counts the ``bad`` rows and names the first, if there are any."""
     if bad.any():
-        raise ValueError(
-            f"{problem} in {bad.sum():,} row(s), first at index {frame.index[bad.argmax()]}. {remedy}"
-        )
+        raise ValueError(f"{problem} in {bad.sum():,} row(s), first at index {frame.index[bad.argmax()]}. {remedy}")
 
 
 def _column(frame: pd.DataFrame, name: Any) -> pd.Series:
@@ -45,9 +43,7 @@ def _column(frame: pd.DataFrame, name: Any) -> pd.Series:
     column = frame[name]
     if isinstance(column, pd.DataFrame):
         raise ValueError(f"data has several columns named {name!r}. Rename or drop all but one.")
-    refuse_rows(
-        column.isna().to_numpy(), frame, f"Column {name!r} is missing (NaN)", "Drop or impute those rows."
-    )
+    refuse_rows(column.isna().to_numpy(), frame, f"Column {name!r} is missing (NaN)", "Drop or impute those rows.")
     return column
 
 
@@ -64,9 +60,7 @@ def numeric_columns(frame: pd.DataFrame, names: Sequence[Any], argument: str) ->
     for at, name in enumerate(names):
         column = _column(frame, name)
         if not pd.api.types.is_numeric_dtype(column):
-            raise ValueError(
-                f"Column {name!r} must be numeric, but holds {column.dtype}, such as {column.iloc[0]!r}."
-            )
+            raise ValueError(f"Column {name!r} must be numeric, but holds {column.dtype}, such as {column.iloc[0]!r}.")
         values[:, at] = _finite(column.to_numpy(float), frame, f"Column {name!r}")
     return values
 
@@ -95,9 +89,7 @@ def read_formula(formula: str, frame: pd.DataFrame) -> Equation:
             f"The response of {formula!r} must be one numeric column; it gives {list(response.columns)[:4]}."
         )
     if not 0 < design.shape[1] <= MAX_COEFFICIENTS:
-        raise ValueError(
-            f"{formula!r} gives {design.shape[1]:,} terms; there must be 1 to {MAX_COEFFICIENTS:,}."
-        )
+        raise ValueError(f"{formula!r} gives {design.shape[1]:,} terms; there must be 1 to {MAX_COEFFICIENTS:,}.")
     name, terms = str(response.columns[0]), list(map(str, design.columns))
     x = design.to_numpy(float, na_value=np.nan)
     for at, term in enumerate(terms):

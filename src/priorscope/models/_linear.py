@@ -51,9 +51,7 @@ def linear(formula: str, data: Any, prior: Mapping[str, Any] | None = None, conj
     ]
     start = {"beta": _system.least_squares(system)[0], "sigma2": np.array(variance)}
     title = f"{'conjugate ' if conjugate else ''}linear model {formula}"
-    model = assemble(
-        Model, title, _density(count, bool(conjugate)), system, [beta, Block("sigma2")], defaults, start
-    )
+    model = assemble(Model, title, _density(count, bool(conjugate)), system, [beta, Block("sigma2")], defaults, start)
     return model.with_prior({} if prior is None else prior)
 
 
@@ -82,8 +80,7 @@ def _density(count: int, conjugate: bool) -> FunctionDensity:
         # The marginal prior is a Student t, which has an sd only for a concentration above 1.
         shape = hypers["sigma2.concentration"]
         return {
-            "beta.loc": hypers["beta.scale"]
-            * jnp.sqrt(hypers["sigma2.rate"] / jnp.where(shape > 1, shape - 1, shape))
+            "beta.loc": hypers["beta.scale"] * jnp.sqrt(hypers["sigma2.rate"] / jnp.where(shape > 1, shape - 1, shape))
         }
 
     gibbs = _system.two_block_gibbs(
@@ -96,9 +93,7 @@ def _density(count: int, conjugate: bool) -> FunctionDensity:
         {"sigma2": constraints.positive},
         spreads=spreads,
         gibbs=_DIRECT_DRAWS if conjugate else gibbs,
-        closed_form=ClosedForm(frozenset({"beta", "sigma2"}), _marginals, _log_evidence)
-        if conjugate
-        else None,
+        closed_form=ClosedForm(frozenset({"beta", "sigma2"}), _marginals, _log_evidence) if conjugate else None,
     )
 
 
@@ -110,19 +105,14 @@ def _update(hypers: Arrays, system: System) -> tuple[jax.Array, jax.Array, Inver
     root = solve_lower(factor, jnp.eye(len(loc))).T
     shift = root @ (root.T @ (design.T @ gap))
     squares = system.scatter[0, 0] + jnp.sum((gap - design @ shift) ** 2) + shift @ shift
-    variance = InverseGamma(
-        hypers["sigma2.concentration"] + system.rows / 2, hypers["sigma2.rate"] + squares / 2
-    )
+    variance = InverseGamma(hypers["sigma2.concentration"] + system.rows / 2, hypers["sigma2.rate"] + squares / 2)
     return loc + scale * shift, scale[:, None] * root, variance, jnp.sum(jnp.log(jnp.diag(factor)))
 
 
 def _marginals(hypers: Arrays, system: System) -> dict[str, Any]:
     mean, root, variance, _ = _update(hypers, system)
     scale = jnp.sqrt(variance.rate / variance.concentration * jnp.sum(root**2, axis=1))
-    return {
-        "beta": StudentT(jnp.full_like(mean, 2 * variance.concentration), mean, scale),
-        "sigma2": variance,
-    }
+    return {"beta": StudentT(jnp.full_like(mean, 2 * variance.concentration), mean, scale), "sigma2": variance}
 
 
 def _log_evidence(hypers: Arrays, system: System) -> jax.Array:
@@ -138,7 +128,7 @@ def _log_evidence(hypers: Arrays, system: System) -> jax.Array:
 def _draw(key: jax.Array, shape: tuple[int, ...], hypers: Arrays, system: System) -> Arrays:
     mean, root, variance, _ = _update(hypers, system)
     normal_key, gamma_key = jax.random.split(key)
-    sigma2 = variance.rate / _system.standard_gamma(gamma_key, variance.concentration, shape)
+    sigma2 = variance.rate / jax.random.gamma(gamma_key, variance.concentration, shape)
     normal = jax.random.normal(normal_key, (*shape, len(mean)))
     return {"beta": mean + jnp.sqrt(sigma2)[..., None] * (normal @ root.T), "sigma2": sigma2}
 

@@ -16,9 +16,7 @@ from priorscope.models._frames import MAX_COEFFICIENTS, as_frame, read_formula
 from priorscope.models._system import Prior
 
 
-def sur(
-    formulas: Sequence[str], data: Any, prior: Mapping[str, Any] | None = None, missing: str = "raise"
-) -> Model:
+def sur(formulas: Sequence[str], data: Any, prior: Mapping[str, Any] | None = None, missing: str = "raise") -> Model:
     """Regressions whose errors are correlated within a row.
 
     ``beta[<response>,<term>] ~ Normal(beta.loc, beta.scale)``, and the error covariance
@@ -47,9 +45,7 @@ def sur(
     regressors = {term: equation.x[:, at] for equation in equations for at, term in enumerate(equation.terms)}
     pairs = tuple((equation.response, term) for equation in equations for term in equation.terms)
     if len(pairs) > MAX_COEFFICIENTS:
-        raise ValueError(
-            f"The equations have {len(pairs):,} coefficients, and the limit is {MAX_COEFFICIENTS:,}."
-        )
+        raise ValueError(f"The equations have {len(pairs):,} coefficients, and the limit is {MAX_COEFFICIENTS:,}.")
     _system.check_size(len(regressors), len(equations), len(pairs))
     loadings = np.zeros((len(regressors), len(equations), len(pairs)))
     for at, (response, term) in enumerate(pairs):
@@ -58,23 +54,17 @@ def sur(
     system = _system.compress(y, np.column_stack(list(regressors.values())), loadings)
 
     covariance = _system.residual_covariance(system, y)
-    loc, scale = np.hstack(
-        [_system.default_coefficient_prior(equation.y, equation.x) for equation in equations]
-    )
+    loc, scale = np.hstack([_system.default_coefficient_prior(equation.y, equation.x) for equation in equations])
     beta, sigma = Block("beta", (pairs,)), Block("Sigma", (responses, responses), "symmetric")
     defaults = [*normal_prior(beta, loc, scale), *inverse_wishart_prior(sigma, covariance)]
     start = {"beta": _system.least_squares(system)[0], "Sigma": np.diag(np.diag(covariance))}
     title = f"SUR of {', '.join(responses)}"
-    model = assemble(
-        Model, title, _density(len(pairs), len(equations)), system, [beta, sigma], defaults, start
-    )
+    model = assemble(Model, title, _density(len(pairs), len(equations)), system, [beta, sigma], defaults, start)
     return model.with_prior({} if prior is None else prior)
 
 
 def _prior(hypers: Arrays) -> Prior:
-    return Prior(
-        *(hypers[name] for name in ("beta.loc", "beta.scale", "Sigma.concentration", "Sigma.scale_matrix"))
-    )
+    return Prior(*(hypers[name] for name in ("beta.loc", "beta.scale", "Sigma.concentration", "Sigma.scale_matrix")))
 
 
 @lru_cache(maxsize=32)

@@ -49,7 +49,7 @@ def check_size(regressors: int, equations: int, coefficients: int) -> None:
 def compress(y: np.ndarray, x: np.ndarray, loadings: np.ndarray) -> System:
     """Sufficient statistics for ``y ≈ x @ (loadings @ φ)``; loadings are (regressors, equations, coefficients)."""
     regressors = x.shape[1]
-    triangle = np.linalg.qr(np.hstack([x, y]), mode="r")
+    triangle = np.asarray(np.linalg.qr(np.hstack([x, y]), mode="r"))
     fitted, rest = triangle[:regressors], triangle[regressors:, regressors:]
     design = np.tensordot(fitted[:, :regressors], loadings, axes=1)
     return System(np.array(float(len(y))), fitted[:, regressors:].copy(), design, rest.T @ rest)
@@ -108,25 +108,17 @@ def _log_det_and_inverse(covariance: jax.Array) -> tuple[jax.Array, jax.Array]:
 def log_likelihood(system: System, coefficients: jax.Array, covariance: jax.Array) -> jax.Array:
     log_det, precision = _log_det_and_inverse(covariance)
     constant = len(covariance) * math.log(2 * math.pi)
-    return -0.5 * (
-        system.rows * (constant + log_det) + jnp.sum(precision * cross_products(system, coefficients))
-    )
+    return -0.5 * (system.rows * (constant + log_det) + jnp.sum(precision * cross_products(system, coefficients)))
 
 
 def log_prior(prior: Prior, coefficients: jax.Array, covariance: jax.Array) -> jax.Array:
     """The normalised log density of the normal and inverse Wishart priors."""
     size, (log_det, precision) = len(covariance), _log_det_and_inverse(covariance)
-    normal = -0.5 * ((coefficients - prior.loc) / prior.scale) ** 2 - jnp.log(
-        math.sqrt(2 * math.pi) * prior.scale
-    )
+    normal = -0.5 * ((coefficients - prior.loc) / prior.scale) ** 2 - jnp.log(math.sqrt(2 * math.pi) * prior.scale)
     constant = prior.df * jnp.sum(jnp.log(jnp.diag(cholesky(prior.scale_matrix / 2))))
-    constant -= size * (size - 1) / 4 * math.log(math.pi) + jnp.sum(
-        special.gammaln((prior.df - np.arange(size)) / 2)
-    )
+    constant -= size * (size - 1) / 4 * math.log(math.pi) + jnp.sum(special.gammaln((prior.df - np.arange(size)) / 2))
     return (
-        jnp.sum(normal)
-        + constant
-        - 0.5 * ((prior.df + size + 1) * log_det + jnp.sum(prior.scale_matrix * precision))
+        jnp.sum(normal) + constant - 0.5 * ((prior.df + size + 1) * log_det + jnp.sum(prior.scale_matrix * precision))
     )
 
 
@@ -143,14 +135,12 @@ def two_block_gibbs(
         residuals = system.response - system.design @ prior_of(hypers).loc
         return jnp.where(chain % 2 == 1, residuals, 0.0)
 
-    def noise(
-        key: jax.Array, shape: tuple[int, ...], hypers: Arrays, data: Any
-    ) -> tuple[jax.Array, jax.Array]:
+    def noise(key: jax.Array, shape: tuple[int, ...], hypers: Arrays, data: Any) -> tuple[jax.Array, jax.Array]:
         system = system_of(data)
         size, count = system.design.shape[1:]
         normal_key, gamma_key = jax.random.split(key)
         normal = jax.random.normal(normal_key, (*shape, count + size * size))
-        chi_square = 2 * standard_gamma(
+        chi_square = 2 * jax.random.gamma(
             gamma_key, (prior_of(hypers).df + system.rows - np.arange(size)) / 2, (*shape, size)
         )
         bartlett = jnp.tril(normal[..., count:].reshape(*shape, size, size), -1) + jnp.sqrt(chi_square)[
@@ -158,9 +148,7 @@ def two_block_gibbs(
         ] * np.eye(size)
         return normal[..., :count], bartlett
 
-    def sweep(
-        residuals: jax.Array, noise: Any, hypers: Arrays, data: Any
-    ) -> tuple[jax.Array, Arrays, jax.Array]:
+    def sweep(residuals: jax.Array, noise: Any, hypers: Arrays, data: Any) -> tuple[jax.Array, Arrays, jax.Array]:
         system, prior, (normal, bartlett) = system_of(data), prior_of(hypers), noise
         fixed = prior.scale_matrix + system.scatter
         factor = cholesky(fixed + residuals.T @ residuals)
@@ -182,7 +170,3 @@ def two_block_gibbs(
         return system.response - system.design @ coefficients, name(coefficients, root.T @ root), height
 
     return Gibbs(start, noise, sweep, smooth=True)
-
-
-def standard_gamma(key, a, shape):
-    return jax.random.gamma(key, a, shape)

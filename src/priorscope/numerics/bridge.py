@@ -20,9 +20,7 @@ def bridge_replicates(log_density: LogDensity, draws: Draws, key: jax.Array, foo
     z, heights, gradient = z.reshape(2, -1, size), heights.reshape(2, -1), gradient.reshape(2, -1, size)
     moments = Gaussian.diagonal(z[0].mean(0), z[0].std(0))
     # Gradients do not feel a wall, so the proposal then matches the draws' spread alone.
-    proposal = moments.refit(
-        z[0], jnp.where(draws.hit_wall, -(z[0] - moments.mean) / z[0].var(0), gradient[0]), 1e-3
-    )
+    proposal = moments.refit(z[0], jnp.where(draws.hit_wall, -(z[0] - moments.mean) / z[0].var(0), gradient[0]), 1e-3)
 
     def log_ratio(height: jax.Array, u: jax.Array) -> jax.Array:
         ratio = height + 0.5 * jnp.sum(u**2, axis=-1) + proposal.log_det + 0.5 * size * math.log(2 * math.pi)

@@ -73,8 +73,6 @@ def mixing(draws: Draws) -> Mixing:
 
     def time(means: jax.Array) -> jax.Array:
         length = draws.log_density.size / len(means)
-        return length * jnp.max(
-            jnp.where(variance == 0, 1.0, (means**2).sum(0) / (len(means) - 1) / variance)
-        )
+        return length * jnp.max(jnp.where(variance == 0, 1.0, (means**2).sum(0) / (len(means) - 1) / variance))
 
     return Mixing(time(batch_means), time(half_means), draws.diverging.sum())

@@ -1,6 +1,7 @@
 """Detect jumps in functions of the parameters, which automatic differentiation cannot see."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,31 @@ import numpy as np
 from priorscope.numerics.batching import bounded_map
 
 _DIAGONALS, _POINTS = 4, 256
+_ZOOMS, _ZOOM_POINTS, _ORDER = 3, 48, 5
+_SMALLEST_JUMP = 0.005  # in a log density; it could move a mean by 0.002 sd
+
+
+def _diagonals(z: jax.Array, places: Any) -> jax.Array:
+    """Points at ``places`` in [-1, 1] along diagonals of the box around draws ``z``."""
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (_DIAGONALS, 1, z.shape[-1]))
+    signs[0], signs[1, :, ::2], signs[1, :, 1::2] = 1.0, 1.0, -1.0
+    low, high = z.min((0, 1)), z.max((0, 1))
+    return (low + high) / 2 + (high - low) / 2 * signs * places[..., None]
+
+
+def has_jump(log_density: Callable[[jax.Array], jax.Array], z: jax.Array, footprint: int) -> jax.Array:
+    """Whether the density steps among the draws. Under a zoom on the roughest place, only a step stays rough."""
+
+    def zoom(places: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
+        heights = bounded_map(log_density, _diagonals(z, places), footprint)
+        roughness = jnp.nan_to_num(jnp.abs(jnp.diff(heights, _ORDER)), nan=0.0, posinf=0.0)
+        first = places[:, :1] + (spacing := places[:, 1:2] - places[:, :1]) * roughness.argmax(1)[:, None]
+        return first + spacing * np.linspace(0, _ORDER, _ZOOM_POINTS), roughness.max()
+
+    first = jnp.tile(np.linspace(-1, 1, _ZOOM_POINTS), (_DIAGONALS, 1))
+    before, last = jax.lax.scan(zoom, first, length=_ZOOMS)[1][-2:]
+    # A fifth difference is at most six times the step.
+    return (last > 6 * _SMALLEST_JUMP) & (last > before / 2)
 
 
 def evaluate_and_probe(
@@ -18,14 +44,9 @@ def evaluate_and_probe(
 
     On a fine grid a jump leaves a third difference of twice its size; a kink or a smooth curve leaves little.
     """
-    signs = np.random.default_rng(0).choice([-1.0, 1.0], (_DIAGONALS, 1, z.shape[-1]))
-    signs[0], signs[1, :, ::2], signs[1, :, 1::2] = 1.0, 1.0, -1.0
-    low, high = z.min((0, 1)), z.max((0, 1))
-    points = (low + high) / 2 + (high - low) / 2 * signs * np.linspace(-1, 1, _POINTS)[:, None]
+    points = _diagonals(z, np.linspace(-1, 1, _POINTS))
     # One pass over both keeps a single copy of ``fn`` in the program.
-    both = bounded_map(
-        fn, jnp.concatenate([array.reshape(-1, z.shape[-1]) for array in (points, z)]), footprint
-    )
+    both = bounded_map(fn, jnp.concatenate([array.reshape(-1, z.shape[-1]) for array in (points, z)]), footprint)
     values = both[: _DIAGONALS * _POINTS].reshape(_DIAGONALS, _POINTS, -1)
     roughness = jnp.abs(jnp.diff(values, n=3, axis=1)).max(1)
     continuous = jnp.all(roughness <= 0.04 * jnp.ptp(values, axis=1) + 1e-10 * jnp.abs(values).max(1), axis=0)

@@ -128,17 +128,13 @@ def control_square(quantities: jax.Array, controls: Controls) -> Controlled:
     return _combine(quantities**2, controls, x**2 - 1, 2 * x, jnp.zeros(x.shape[-1]), 1e-6)
 
 
-def control_tail(
-    events: jax.Array, quantities: jax.Array, thresholds: jax.Array, controls: Controls
-) -> Controlled:
+def control_tail(events: jax.Array, quantities: jax.Array, thresholds: jax.Array, controls: Controls) -> Controlled:
     """Control indicators of ``quantities > thresholds`` with the solution of Stein's equation for them.
 
     Its derivative jumps where the indicator does, so for a Gaussian posterior nothing random is left.
     """
     nearness = jax.nn.softmax(-0.5 * ((quantities - thresholds) / 0.1) ** 2, axis=1)
-    cut = (
-        thresholds + from_next_fold(jnp.sum(nearness * (controls.proxy - quantities), 1, keepdims=True))
-    ).clip(-8, 8)
+    cut = (thresholds + from_next_fold(jnp.sum(nearness * (controls.proxy - quantities), 1, keepdims=True))).clip(-8, 8)
     x = controls.proxy.clip(-30, 30)
     side = jnp.where(x <= cut, 1.0, -1.0)
     beyond = special.erfc(side * cut / math.sqrt(2)) / 2
@@ -156,12 +152,7 @@ def is_linear(quantities: jax.Array, controls: Controls) -> jax.Array:
 
 
 def _combine(
-    integrand: jax.Array,
-    controls: Controls,
-    shape: jax.Array,
-    derivative: jax.Array,
-    guess: jax.Array,
-    ridge: float,
+    integrand: jax.Array, controls: Controls, shape: jax.Array, derivative: jax.Array, guess: jax.Array, ridge: float
 ) -> Controlled:
     """Add the best mix of the fields ψ = 1, x and ``shape``; the last weight is shrunk toward ``guess``."""
     x, score, slope = controls.proxy, controls.score, controls.slope
@@ -171,6 +162,5 @@ def _combine(
     target = -jnp.einsum("fnki,fnk->fki", centred, integrand + guess * basis[..., 2])
     weights = from_next_fold(jnp.linalg.solve(gram, target[..., None]))[:, None, ..., 0].at[..., 2].add(guess)
     return Controlled(
-        integrand + jnp.sum(basis * weights, axis=-1),
-        weights[..., 0] + weights[..., 1] * x + weights[..., 2] * shape,
+        integrand + jnp.sum(basis * weights, axis=-1), weights[..., 0] + weights[..., 1] * x + weights[..., 2] * shape
     )

@@ -74,11 +74,11 @@ def sample_hmc(log_density: LogDensity, start: Start, key: jax.Array, draws: int
             # A golden-ratio sequence varies the trajectory's length, against resonance.
             stretch = 0.55 + 0.75 * ((count * chains + jnp.arange(chains)) * 0.6180339887498949 % 1.0)
             angles = stretch * jnp.minimum(_QUARTER_TURN / steps, jnp.exp(log_step))
-            states, accepted, diverging, wall = jax.vmap(move, (0, 0, 0, None))(
-                keys, states, angles, steps.astype(int)
-            )
+            states, accepted, diverging, wall = jax.vmap(move, (0, 0, 0, None))(keys, states, angles, steps.astype(int))
             gain = jnp.where(warming, 2.0 / jnp.sqrt(4.0 + count % (_WINDOW * effort.thin)), 0.0)
-            log_step = jnp.minimum(log_step + gain * (accepted.mean() - effort.acceptance), math.log(2.0))
+            # Walls and jumps reject at any step size, and past the last step a smaller one shortens the path.
+            wanted = jnp.where(log_step > math.log(_QUARTER_TURN / _MAX_STEPS), effort.acceptance, 0.6)
+            log_step = jnp.minimum(log_step + gain * (accepted.mean() - wanted), math.log(2.0))
             return states, log_step, diverged | diverging, walled | wall
 
         def draw(carry: tuple[Any, ...], at: jax.Array) -> tuple[Any, Any]:
@@ -88,18 +88,12 @@ def sample_hmc(log_density: LogDensity, start: Start, key: jax.Array, draws: int
             )
             return (states, log_step), (states, log_step, diverged, walled)
 
-        states = hmc.HMCState(
-            approximation.whiten(window.z), window.log_density, window.gradient @ approximation.root
-        )
-        _, (path, log_steps, diverged, walled) = jax.lax.scan(
-            draw, (states, window.log_step), jnp.arange(_WINDOW)
-        )
+        states = hmc.HMCState(approximation.whiten(window.z), window.log_density, window.gradient @ approximation.root)
+        _, (path, log_steps, diverged, walled) = jax.lax.scan(draw, (states, window.log_step), jnp.arange(_WINDOW))
         z, gradient = approximation.colour(path.position), path.logdensity_grad @ approximation.inverse
         refitted = jax.lax.cond(
             index < warm_windows - 1,
-            lambda: approximation.refit(
-                z[4:].reshape(-1, size), gradient[4:].reshape(-1, size), shrinkage=5.0
-            ),
+            lambda: approximation.refit(z[4:].reshape(-1, size), gradient[4:].reshape(-1, size), shrinkage=5.0),
             lambda: approximation,
         )
         after = _Window(z[-1], path.logdensity[-1], gradient[-1], refitted, log_steps[_WINDOW // 2 :].mean())

@@ -1,7 +1,7 @@
 """Find a posterior's modes by damped Newton steps, and start chains from its Laplace approximation."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -46,20 +46,16 @@ class _Search(NamedTuple):
     approximation: Gaussian
 
 
-def laplace_start(
-    log_parts: LogParts, origin: jax.Array, key: jax.Array, chains: int, footprint: int
-) -> Start:
+def laplace_start(log_parts: LogParts, origin: jax.Array, key: jax.Array, chains: int, footprint: int) -> Start:
     """Start ``chains`` around the mode with most mass, or half of them around a rival if there is one."""
     size = origin.size
     noise = jax.random.normal(key, (chains + 2, size))
     unit = Gaussian.diagonal(origin, jnp.ones(size))
 
-    def begin(powers: jax.Array, leap: jax.Array) -> _Search:
+    def begin(powers: Any, leap: Any) -> _Search:
         # The nudge moves the search off a saddle or a kink at the origin.
         z = origin + 1e-6 * noise[0] * jnp.abs(origin).clip(1e-3)
-        return _Search(
-            z, powers, leap, jnp.ones(()), jnp.zeros((), int), jnp.zeros((), bool), jnp.array(-np.inf), unit
-        )
+        return _Search(z, powers, leap, jnp.ones(()), jnp.zeros((), int), jnp.zeros((), bool), jnp.array(-np.inf), unit)
 
     def unfinished(state: tuple[jax.Array, _Search]) -> jax.Array:
         iteration, searches = state
@@ -79,9 +75,7 @@ def laplace_start(
     mass = found.height + found.approximation.log_det
     mass = jnp.where(found.done & jnp.isfinite(mass), mass, -np.inf)
     # A funnel has no mode; its chains start at the origin and rely on their own adaptation.
-    best = jax.tree.map(
-        lambda mode, plain: jnp.where(mass.max() > -np.inf, mode, plain), pick(mass.argmax()), unit
-    )
+    best = jax.tree.map(lambda mode, plain: jnp.where(mass.max() > -np.inf, mode, plain), pick(mass.argmax()), unit)
     apart = jnp.linalg.norm(best.whiten(found.approximation.mean), axis=-1) > 1.0
     rival_mass = jnp.where(apart & (mass > mass.max() - _RIVAL_MARGIN), mass, -np.inf)
     at_rival = (np.arange(chains) % 2 == 1) & (rival_mass.max() > -np.inf)
@@ -97,9 +91,7 @@ def scatter(
     """``centres + offsets``, with each offset cut back until the density there is not negligible."""
     trials = centres + np.array([1.0, 0.1, 1e-3, 0.0])[:, None, None] * offsets
     heights = bounded_map(log_density, trials, footprint)
-    first = jnp.argmax(
-        jnp.isfinite(heights) & (heights >= heights[-1] - 20.0 - 2.0 * centres.shape[-1]), axis=0
-    )
+    first = jnp.argmax(jnp.isfinite(heights) & (heights >= heights[-1] - 20.0 - 2.0 * centres.shape[-1]), axis=0)
     return trials[first, np.arange(len(offsets))]
 
 
@@ -118,10 +110,7 @@ def _advance(log_parts: LogParts, search: _Search, direction: jax.Array, footpri
     eigenvalues = jnp.where(eigenvalues == 0, 1.0, jnp.abs(eigenvalues).clip(1e-12))
     stretch, slope = jax.lax.rsqrt(eigenvalues), (scale * gradient) @ vectors
     here = Gaussian(
-        search.z,
-        scale[:, None] * vectors * stretch,
-        (vectors / stretch).T / scale,
-        jnp.sum(jnp.log(scale * stretch)),
+        search.z, scale[:, None] * vectors * stretch, (vectors / stretch).T / scale, jnp.sum(jnp.log(scale * stretch))
     )
 
     steps = _LENGTHS[:, None] * slope / (eigenvalues + search.caution * _DAMPINGS[:, None])

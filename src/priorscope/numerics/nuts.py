@@ -46,9 +46,7 @@ def sample_nuts(
 
         def draw(state: Any, at: jax.Array) -> tuple[Any, Any]:
             first = at * effort.thin
-            state, diverged = jax.lax.fori_loop(
-                first, first + effort.thin, transition, (state, jnp.zeros((), bool))
-            )
+            state, diverged = jax.lax.fori_loop(first, first + effort.thin, transition, (state, jnp.zeros((), bool)))
             return state, (state, diverged)
 
         return jax.lax.scan(draw, state, jnp.arange(draws))[1]

@@ -31,9 +31,7 @@ def plot_draws(series: np.ndarray, labels: Sequence[str], converged: bool) -> Pl
 
 def plot_sweep(data: xr.Dataset, statistics: str | Iterable[str] | None, hyper: str | None) -> Plot:
     """Estimates with two Monte Carlo errors; priors that are not ok are crossed."""
-    places = choose(statistics, data["statistic"].values.tolist(), "statistic")[
-        : 9 if statistics is None else None
-    ]
+    places = choose(statistics, data["statistic"].values.tolist(), "statistic")[: 9 if statistics is None else None]
     along = data.isel(hyper=choose(hyper, data["hyper"].values.tolist(), "hyperparameter")[0])
     x, ok = along["priors"].values, data["ok"].values
     figure, grid = panels(len(places), 4.2, 3.2)
@@ -41,9 +39,7 @@ def plot_sweep(data: xr.Dataset, statistics: str | Iterable[str] | None, hyper: 
         value, mcse = data["value"].values[:, place], data["mcse"].values[:, place]
         axes.errorbar(x[ok], value[ok], 2 * mcse[ok], fmt="o", color=BLUE, markersize=3, linewidth=0.8)
         axes.plot(x[~ok], value[~ok], "x", color=RED)
-        axes.set(
-            xlabel=plain(along["hyper"].item()), xscale="log" if along["positive"] and ok.any() else "linear"
-        )
+        axes.set(xlabel=plain(along["hyper"].item()), xscale="log" if along["positive"] and ok.any() else "linear")
         axes.set_title(plain(data["statistic"].values[place]), loc="left", fontsize=10)
         open_frame(axes)
     if not ok.all():

@@ -15,14 +15,11 @@ def plot_jacobian(data: xr.Dataset, full_shape: tuple[int, ...]) -> Plot:
     statistics, hypers = ([plain(label) for label in data[dim].values] for dim in ("statistic", "hyper"))
     margins = [0.075 * max(map(len, labels)) for labels in (statistics, hypers)]
     cell = float(np.clip(5.0 / max(scaled.shape), _CELL, 0.5))
-    size = (
-        max(cell * len(hypers), 3.2) + margins[0] + 1.6,
-        max(cell * len(statistics), 1.6) + 0.75 * margins[1] + 1.1,
-    )
+    size = (max(cell * len(hypers), 3.2) + margins[0] + 1.6, max(cell * len(statistics), 1.6) + 0.75 * margins[1] + 1.1)
     figure = Plot(figsize=size, dpi=130, layout="constrained")
     axes = figure.add_subplot()
 
-    rows, columns = np.indices(scaled.shape)
+    columns, rows = np.meshgrid(np.arange(len(hypers)), np.arange(len(statistics)))
     known = np.isfinite(scaled)
     limit = float(np.abs(scaled[known]).max(initial=0.0)) or 1.0
     clear, area = known & (np.abs(scaled) > 2 * error), (62 * cell) ** 2 * np.abs(scaled) / limit
@@ -59,9 +56,7 @@ def plot_jacobian(data: xr.Dataset, full_shape: tuple[int, ...]) -> Plot:
     axes.set_title(f"Prior Jacobian{part}", loc="left", fontsize=11)
     key = "hollow: within 2 Monte Carlo errors of zero" + ("" if known.all() else "; ×: unresolved")
     axes.set_xlabel(key, fontsize=8, color=GREY)
-    figure.colorbar(
-        dots, label="scaled derivative", fraction=0.25 / size[0], aspect=max(10, size[1] * 3), pad=0.02
-    )
+    figure.colorbar(dots, label="scaled derivative", fraction=0.25 / size[0], aspect=max(10, size[1] * 3), pad=0.02)
     if not data["ok"]:
         warn(figure, "Unresolved: the fit did not converge")
     return figure

@@ -30,9 +30,7 @@ def _ticks(values: np.ndarray, log: bool) -> np.ndarray:
     """Round values within the axis; on a log axis their density suits the number of decades."""
     decades = np.log10(values[-1] / values[0]) if log else 0.0
     locator = (
-        MaxNLocator(5)
-        if decades < 0.9
-        else LogLocator(subs=(1.0, 2.0, 5.0) if decades < 2.2 else (1.0,), numticks=7)
+        MaxNLocator(5) if decades < 0.9 else LogLocator(subs=(1.0, 2.0, 5.0) if decades < 2.2 else (1.0,), numticks=7)
     )
     ticks = np.asarray(locator.tick_values(values[0], values[-1]))
     return ticks[(ticks >= values[0]) & (ticks <= values[-1])]
@@ -41,13 +39,7 @@ def _ticks(values: np.ndarray, log: bool) -> np.ndarray:
 def _frame(axes: Any, piece: Slice) -> None:
     for name, label, values, log in zip("xy", piece.labels, piece.grid, piece.log, strict=False):
         axes.set(**{f"{name}scale": "log" if log else "linear"})
-        axes.set(
-            **{
-                f"{name}label": plain(label),
-                f"{name}ticks": _ticks(values, log),
-                f"{name}lim": values[[0, -1]],
-            }
-        )
+        axes.set(**{f"{name}label": plain(label), f"{name}ticks": _ticks(values, log), f"{name}lim": values[[0, -1]]})
         axis = getattr(axes, f"{name}axis")
         axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
         axis.set_minor_formatter(NullFormatter())
@@ -56,13 +48,7 @@ def _frame(axes: Any, piece: Slice) -> None:
 def _curve(axes: Any, piece: Slice) -> None:
     x = piece.grid[0]
     axes.fill_between(
-        x,
-        piece.value - 2 * piece.se,
-        piece.value + 2 * piece.se,
-        color=BLUE,
-        alpha=0.25,
-        linewidth=0,
-        label="± 2 se",
+        x, piece.value - 2 * piece.se, piece.value + 2 * piece.se, color=BLUE, alpha=0.25, linewidth=0, label="± 2 se"
     )
     axes.plot(x, np.where(piece.resolved, piece.value, np.nan), color=BLUE)
     if not piece.resolved.all():
@@ -103,9 +89,7 @@ def _filled(axes: Any, piece: Slice, alpha: float) -> Any:
         axes.contourf(*piece.grid, ~piece.resolved, [0.5, 1.5], colors="white", alpha=0.6, hatches=["xx"])
     _frame(axes, piece)
     if all(values[0] <= at <= values[-1] for values, at in zip(piece.grid, piece.baseline, strict=True)):
-        axes.plot(
-            *piece.baseline, "*", color="white", markeredgecolor=INK, markersize=13, clip_on=False, zorder=5
-        )
+        axes.plot(*piece.baseline, "*", color="white", markeredgecolor=INK, markersize=13, clip_on=False, zorder=5)
     return filled
 
 
@@ -153,9 +137,7 @@ def _surface(axes: Any, piece: Slice) -> None:
         linewidth=0.2,
         edgecolor="#ffffff55",
     )
-    for axis, label, values, log in zip(
-        (axes.xaxis, axes.yaxis), piece.labels, piece.grid, piece.log, strict=True
-    ):
+    for axis, label, values, log in zip((axes.xaxis, axes.yaxis), piece.labels, piece.grid, piece.log, strict=True):
         ticks = _ticks(values, log)
         axis.set_ticks(np.log(ticks) if log else ticks, [f"{tick:g}" for tick in ticks])
         axis.set_label_text(plain(label), fontsize=9)
@@ -175,9 +157,7 @@ def plot_slices(pieces: Sequence[Slice], kind: str, converged: bool) -> Plot:
     for axes, piece in zip(grid, pieces, strict=True):
         KINDS[kind](axes, piece)
         held = ", ".join(f"{label}={value:.3g}" for label, value in piece.held.items())
-        notes = (
-            [f"at {held}" if len(piece.held) <= 4 else f"{len(piece.held)} other axes held"] if held else []
-        )
+        notes = [f"at {held}" if len(piece.held) <= 4 else f"{len(piece.held)} other axes held"] if held else []
         if kind != "curve":
             notes.append(f"se up to {np.nanmax(piece.se, initial=0):.2g}")
         if kind == "contour":
@@ -187,13 +167,7 @@ def plot_slices(pieces: Sequence[Slice], kind: str, converged: bool) -> Plot:
         lines = textwrap.wrap("; ".join(notes), 72)
         axes.set_title(plain(piece.statistic), loc="left", fontsize=11, pad=8 + 9 * len(lines))
         axes.annotate(
-            plain("\n".join(lines)),
-            (0, 1),
-            (0, 5),
-            "axes fraction",
-            "offset points",
-            fontsize=7.5,
-            color=GREY,
+            plain("\n".join(lines)), (0, 1), (0, 5), "axes fraction", "offset points", fontsize=7.5, color=GREY
         )
     if not converged:
         warn(figure, "Not converged: see the standard errors")

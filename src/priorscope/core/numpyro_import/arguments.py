@@ -24,11 +24,7 @@ class Argument(NamedTuple):
 Visit = Callable[[Argument], Any]
 
 _WRAPPERS = (dist.ExpandedDistribution, dist.Independent, dist.MaskedDistribution)
-_TRUNCATED = (
-    dist.LeftTruncatedDistribution,
-    dist.RightTruncatedDistribution,
-    dist.TwoSidedTruncatedDistribution,
-)
+_TRUNCATED = (dist.LeftTruncatedDistribution, dist.RightTruncatedDistribution, dist.TwoSidedTruncatedDistribution)
 _WISHARTS = (dist.Wishart, dist.InverseWishart, dist.WishartCholesky, dist.InverseWishartCholesky)
 # A distribution keeps the form that it was given, and derives the last of these from it.
 _MATRIX_FORMS = ("covariance_matrix", "precision_matrix", "scale_matrix", "rate_matrix", "scale_tril")
@@ -62,13 +58,8 @@ def _rebuild(part: Any, visit: Visit) -> Any:
         wrapper.base_dist = _rebuild(part.base_dist, visit)
         return part if wrapper.base_dist is part.base_dist else wrapper
     if type(part) is dist.TransformedDistribution:
-        base, steps = (
-            _rebuild(part.base_dist, visit),
-            [_rebuild_transform(step, visit) for step in part.transforms],
-        )
-        unchanged = base is part.base_dist and all(
-            new is old for new, old in zip(steps, part.transforms, strict=True)
-        )
+        base, steps = (_rebuild(part.base_dist, visit), [_rebuild_transform(step, visit) for step in part.transforms])
+        unchanged = base is part.base_dist and all(new is old for new, old in zip(steps, part.transforms, strict=True))
         return part if unchanged else dist.TransformedDistribution(base, steps)
     given = _constructor_arguments(part)
     if given is None:
@@ -104,9 +95,7 @@ def _rebuild_argument(part: Any, name: str, value: Any, visit: Visit) -> Any:
         return _rebuild(value, (lambda argument: visit(argument._replace(owner=part))) if owned else visit)
     if name == "component_distributions":
         components = [
-            _rebuild(
-                component, lambda argument, at=at: visit(argument._replace(name=f"{argument.name}_{at}"))
-            )  # type: ignore[misc]
+            _rebuild(component, lambda argument, at=at: visit(argument._replace(name=f"{argument.name}_{at}")))  # type: ignore[misc]
             for at, component in enumerate(value)
         ]
         return value if all(new is old for new, old in zip(components, value, strict=True)) else components

@@ -88,21 +88,15 @@ def from_numpyro(
         for name in set(names) - known.keys():
             raise unknown(kind, name, known)
 
-    density = NumPyroDensity(
-        program, {name: free.shape for name, free in survey.start.items()}, survey.prior_factors
-    )
+    density = NumPyroDensity(program, {name: free.shape for name, free in survey.start.items()}, survey.prior_factors)
     start = np.concatenate([free.reshape(-1) for free in survey.start.values()])
-    found = {
-        name: value for name, value in survey.constants.items() if name.rpartition(".")[0] not in excluded
-    }
+    found = {name: value for name, value in survey.constants.items() if name.rpartition(".")[0] not in excluded}
     prior = found | keywords
     bad_data = non_finite(tuple(args), "args") or non_finite(kwargs, "kwargs")
     try:
         check_start(density, (start, prior, data), bad_data, "")
     except ValueError as error:
-        raise ValueError(
-            f"{str(error).strip()} {_blame(program, survey.start, prior, data)}".strip()
-        ) from None
+        raise ValueError(f"{str(error).strip()} {_blame(program, survey.start, prior, data)}".strip()) from None
 
     domains = survey.domains | {
         name: declared_domain(name, constraints[name])
@@ -192,11 +186,7 @@ def _survey(program: Program, keywords: dict[str, np.ndarray], data: list[np.nda
     def uses(tagged: Arrays, data: Any) -> tuple[Arrays, Arrays, list[Any]]:
         hypers = {name: tagged[f"keyword {name}"] for name in keywords}
         trace = program.trace(lambda site: tagged[site["name"]], hypers, data)
-        factors = {
-            name: site["fn"].log_factor
-            for name, site in trace.items()
-            if isinstance(site.get("fn"), dist.Unit)
-        }
+        factors = {name: site["fn"].log_factor for name, site in trace.items() if isinstance(site.get("fn"), dist.Unit)}
         downstream = [site["fn"] if site["type"] == "sample" else site["value"] for site in trace.values()]
         return (
             arguments(trace),
@@ -207,9 +197,7 @@ def _survey(program: Program, keywords: dict[str, np.ndarray], data: list[np.nda
     tagged_keywords = {f"keyword {name}": value for name, value in keywords.items()}
     flow = Dataflow(uses, centres | tagged_keywords, data)
     argument_nodes, factor_nodes, used = flow.outputs
-    survey.prior_factors = [
-        name for name, node in factor_nodes.items() if node.sources & tagged_keywords.keys()
-    ]
+    survey.prior_factors = [name for name, node in factor_nodes.items() if node.sources & tagged_keywords.keys()]
     fixed = []
     for name, domain in domains.items():
         if argument_nodes[name].sources or not np.isfinite(values[name]).all():
@@ -221,17 +209,13 @@ def _survey(program: Program, keywords: dict[str, np.ndarray], data: list[np.nda
         flipped = name.endswith("affine_scale") and np.any(values[name] < 0)
         survey.constants[name], survey.domains[name] = values[name], REAL if flipped else domain
     standard = [
-        name
-        for name in normal
-        if np.all(values.get(f"{name}.loc", 1) == 0) and np.all(values[f"{name}.scale"] == 1)
+        name for name in normal if np.all(values.get(f"{name}.loc", 1) == 0) and np.all(values[f"{name}.scale"] == 1)
     ]
     survey.noncentred = noncentred_sites(flow, standard, used)
     if fixed:
         survey.notes.append(f"{', '.join(fixed)}: held fixed, as the entries cannot be varied one at a time.")
     if looped:
-        survey.notes.append(
-            f"{', '.join(looped)}: sampled inside a loop; pass its constants in hypers= to vary them."
-        )
+        survey.notes.append(f"{', '.join(looped)}: sampled inside a loop; pass its constants in hypers= to vary them.")
     return survey
 
 
@@ -269,9 +253,7 @@ def _blame(program: Program, free: Mapping[str, np.ndarray], hypers: Mapping[str
         trace = program.trace_unconstrained(free, hypers, data)
         return {name: site_log_prob(site) for name, site in trace.items() if site["type"] == "sample"}
 
-    sites = [
-        repr(name) for name, value in once(log_probs)(free, hypers, data).items() if not np.isfinite(value)
-    ]
+    sites = [repr(name) for name, value in once(log_probs)(free, hypers, data).items() if not np.isfinite(value)]
     if not sites:
         return ""
     return f"See site {', '.join(sites)}: look for NaN, values outside the support, or invalid arguments."

@@ -40,19 +40,13 @@ class Program:
 
         def substitute(site: Site) -> Any:
             if site["type"] == "plate" and site["args"][1] not in (None, site["args"][0]):
-                raise ValueError(
-                    f"Plate {site['name']!r} subsamples, which MCMC cannot. Remove subsample_size."
-                )
+                raise ValueError(f"Plate {site['name']!r} subsamples, which MCMC cannot. Remove subsample_size.")
             if site["type"] != "sample":
                 return None
             if site["is_observed"]:
                 # NumPyro cannot score NumPy values against traced bounds.
-                return jnp.asarray(
-                    site["value"] if isinstance(site["value"], jax.Array) else np.asarray(site["value"])
-                )
-            site["fn"] = replace_arguments(
-                site["fn"], lambda argument: replacement(site["name"], argument.name)
-            )
+                return jnp.asarray(site["value"] if isinstance(site["value"], jax.Array) else np.asarray(site["value"]))
+            site["fn"] = replace_arguments(site["fn"], lambda argument: replacement(site["name"], argument.name))
             return choose(site)
 
         def replacement(site: str, argument: str) -> Any:
@@ -79,9 +73,7 @@ class Program:
 class NumPyroDensity(Density):
     """``prior_factors`` names the ``numpyro.factor`` sites that belong to the prior."""
 
-    def __init__(
-        self, program: Program, shapes: Mapping[str, tuple[int, ...]], prior_factors: Collection[str]
-    ) -> None:
+    def __init__(self, program: Program, shapes: Mapping[str, tuple[int, ...]], prior_factors: Collection[str]) -> None:
         super().__init__(shapes)
         self._program, self._prior_factors = program, prior_factors
 

@@ -1,0 +1,18 @@
+"""The scripts under experiments/ run as a user would run them."""
+
+import subprocess
+import sys
+
+import zoo
+
+import priorscope as ps
+
+
+def test_mexico_food_demand(tmp_path):
+    script, data = zoo.ROOT / "experiments" / "mexico_food_demand.py", zoo.shared_file("mexico_food_households.csv")
+    run = subprocess.run([sys.executable, script, data, "--out", tmp_path], capture_output=True, text=True, check=True)
+    assert "4,228 of 8,777" in run.stdout
+    assert ps.load(tmp_path / "jacobian.nc").data.sizes["statistic"] == 42
+    surface = ps.load(tmp_path / "manifold.nc")
+    assert surface.converged
+    assert surface.data.sizes["hyper"] == 5
