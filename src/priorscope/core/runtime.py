@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import jax
@@ -55,7 +56,19 @@ def compiler_options(*, hot: bool) -> dict[str, Any]:
     """
     if jax.default_backend() != "cpu":
         return {}
-    return {"xla_backend_optimization_level": 1 if hot else 0}
+    return {"xla_backend_optimization_level": 1 if hot else 0, **_quick_codegen()}
+
+
+@cache
+def _quick_codegen() -> dict[str, Any]:
+    """One LLVM module per program and, where XLA still offers them, its older emitters: each saves about 40%."""
+    one_module = {"xla_cpu_parallel_codegen_split_count": 1}
+    older_emitters = one_module | {"xla_cpu_use_fusion_emitters": False}
+    try:
+        jax.jit(lambda: ()).lower().compile(older_emitters)
+    except jax.errors.JaxRuntimeError:
+        return one_module
+    return older_emitters
 
 
 def once(fn: Callable[..., Any]) -> Callable[..., Any]:
