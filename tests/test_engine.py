@@ -80,7 +80,8 @@ def test_importing_changes_no_global_state():
         "import os, sys, priorscope as ps; assert 'jax' not in sys.modules\n"
         "import jax; before = dict(jax.config.values), dict(os.environ)\n"
         "[getattr(ps, name) for name in ps.__all__]\n"
-        "assert all(jax.config.values[name] == value for name, value in before[0].items()) and before[1] == dict(os.environ)"
+        "assert all(jax.config.values[name] == value for name, value in before[0].items())\n"
+        "assert before[1] == dict(os.environ)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
 

@@ -20,6 +20,7 @@ def plot_draws(series: np.ndarray, labels: Sequence[str], converged: bool) -> Pl
             trace.plot(chain, linewidth=0.3, alpha=0.7)
         density.set_title(plain(label), loc="left", fontsize=10)
         density.set_yticks([])
+        density.locator_params(axis="x", nbins=4)
         for axes in (density, trace):
             open_frame(axes)
             axes.tick_params(labelsize=8)

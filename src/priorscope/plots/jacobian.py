@@ -2,7 +2,7 @@
 
 import numpy as np
 import xarray as xr
-from matplotlib.colors import Normalize
+from matplotlib.colors import AsinhNorm
 
 from priorscope.plots.canvas import GREY, INK, Plot, plain, warn
 
@@ -29,9 +29,9 @@ def plot_jacobian(data: xr.Dataset, full_shape: tuple[int, ...]) -> Plot:
         area[clear],
         scaled[clear],
         cmap="RdBu_r",
-        norm=Normalize(-limit, limit),
-        edgecolors=GREY,
-        linewidths=0.3,
+        # Colour saturates quickly, so that a small derivative still shows its sign.
+        norm=AsinhNorm(limit / 30, -limit, limit),
+        linewidths=0,
     )
     axes.scatter(
         columns[known & ~clear],
@@ -56,7 +56,15 @@ def plot_jacobian(data: xr.Dataset, full_shape: tuple[int, ...]) -> Plot:
     axes.set_title(f"Prior Jacobian{part}", loc="left", fontsize=11)
     key = "hollow: within 2 Monte Carlo errors of zero" + ("" if known.all() else "; ×: unresolved")
     axes.set_xlabel(key, fontsize=8, color=GREY)
-    figure.colorbar(dots, label="scaled derivative", fraction=0.25 / size[0], aspect=max(10, size[1] * 3), pad=0.02)
+    figure.colorbar(
+        dots,
+        label="scaled derivative",
+        ticks=[float(f"{limit * part:.1g}") for part in (-0.7, -0.15, 0, 0.15, 0.7)],
+        format="%g",
+        fraction=0.25 / size[0],
+        aspect=max(10, size[1] * 3),
+        pad=0.02,
+    )
     if not data["ok"]:
         warn(figure, "Unresolved: the fit did not converge")
     return figure

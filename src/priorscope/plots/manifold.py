@@ -83,7 +83,8 @@ def _curve(axes: Any, piece: Slice) -> None:
 
 
 def _filled(axes: Any, piece: Slice, alpha: float) -> Any:
-    filled = axes.contourf(*piece.grid, np.ma.masked_invalid(piece.value), 14, cmap="viridis", alpha=alpha)
+    levels = MaxNLocator(14, steps=[1, 2, 5, 10]).tick_values(*np.nanpercentile(piece.value, [0, 100]))
+    filled = axes.contourf(*piece.grid, np.ma.masked_invalid(piece.value), levels, cmap="viridis", alpha=alpha)
     axes.figure.colorbar(filled, ax=axes, pad=0.02).formatter.set_useOffset(False)
     if not piece.resolved.all():
         axes.contourf(*piece.grid, ~piece.resolved, [0.5, 1.5], colors="white", alpha=0.6, hatches=["xx"])
@@ -156,7 +157,7 @@ def plot_slices(pieces: Sequence[Slice], kind: str, converged: bool) -> Plot:
     figure, grid = panels(len(pieces), 5.2, 4.2, **({"projection": "3d"} if kind == "surface" else {}))
     for axes, piece in zip(grid, pieces, strict=True):
         KINDS[kind](axes, piece)
-        held = ", ".join(f"{label}={value:.3g}" for label, value in piece.held.items())
+        held = ", ".join(f"{label}={value:.5g}" for label, value in piece.held.items())
         notes = [f"at {held}" if len(piece.held) <= 4 else f"{len(piece.held)} other axes held"] if held else []
         if kind != "curve":
             notes.append(f"se up to {np.nanmax(piece.se, initial=0):.2g}")
@@ -164,7 +165,7 @@ def plot_slices(pieces: Sequence[Slice], kind: str, converged: bool) -> Plot:
             notes += ["star: baseline"] * bool(np.isfinite(piece.baseline).all()) + ["dots: fits"] * (
                 piece.fits is not None
             )
-        lines = textwrap.wrap("; ".join(notes), 72)
+        lines = textwrap.wrap("; ".join(notes), 60)
         axes.set_title(plain(piece.statistic), loc="left", fontsize=11, pad=8 + 9 * len(lines))
         axes.annotate(
             plain("\n".join(lines)), (0, 1), (0, 5), "axes fraction", "offset points", fontsize=7.5, color=GREY
