@@ -1,0 +1,38 @@
+"""Exit codes, and failures as messages."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+from typing import NoReturn
+
+import typer
+
+
+class Exit(IntEnum):
+    FAILED = 1
+    WRONG_INPUT = 2  # as for a wrong option
+    UNRESOLVED = 3
+    INTERRUPTED = 130
+
+
+def stop(code: Exit, message: str) -> NoReturn:
+    typer.echo(message, err=True)
+    raise typer.Exit(code)
+
+
+@contextmanager
+def reported(debug: bool = False) -> Iterator[None]:
+    """End with a message instead of a traceback where the cause is not a fault of ours."""
+    if debug:
+        yield
+        return
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        stop(Exit.WRONG_INPUT, f"Error: {error}")
+    except BrokenPipeError:
+        raise  # typer ends quietly
+    except OSError as error:
+        stop(Exit.FAILED, f"Error: cannot write to {error.filename or 'the output'}: {error.strerror or error}.")
+    except KeyboardInterrupt:
+        stop(Exit.INTERRUPTED, "\nInterrupted.")

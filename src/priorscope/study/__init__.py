@@ -1,0 +1,1 @@
+"""Study files: a whole analysis, written down in TOML."""

@@ -1,0 +1,59 @@
+"""Build a study's model, and check the rest of the study against it."""
+
+import copy
+from dataclasses import dataclass, replace
+
+from priorscope.analyses.region import read_region
+from priorscope.core.model import Model
+from priorscope.study.builtin import build_built_in
+from priorscope.study.custom import build_custom
+from priorscope.study.schema import Settings, Study, check_labels, within
+from priorscope.study.source import DataSource
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A study's model under its baseline prior, and a few words on its data."""
+
+    model: Model
+    data_summary: str | None
+
+    def __str__(self) -> str:
+        return ", on ".join(filter(None, [self.model.definition.title, self.data_summary]))
+
+
+def build_subject(study: Study) -> Subject:
+    """Read the data and build the model."""
+    source = DataSource(study)
+    with within(study.path.name):
+        model = (build_custom if "file" in study.model else build_built_in)(study, source)
+        model = _with_prior(model, study.prior, "prior")
+    # Rows that were dropped or skipped belong in the report, which shows the model's notes.
+    model = copy.copy(model)
+    model.definition = replace(model.definition, notes=(*model.definition.notes, *source.notes))
+    return Subject(model, source.summary)
+
+
+def check_questions(study: Study, model: Model) -> None:
+    """Refuse a wrong statistic, claim, region or prior now, and not after the analyses before it."""
+    from priorscope.analyses.claims import parse_claims
+
+    with within(study.path.name):
+        with within("statistics"):
+            model.statistics(study.statistics)
+        if study.claims:
+            with within("claims"):
+                parse_claims(model, study.claims)
+        for name, region in study.regions.items():
+            with within(f"[regions.{name}]"):
+                check_labels(region, model.space.blocks)
+                read_region(model, region)
+        for name, priors in study.spectra.items():
+            for label, prior in priors.items():
+                _with_prior(model, prior, f"spectra.{name}.{label}")
+
+
+def _with_prior(model: Model, changes: Settings, section: str) -> Model:
+    with within(f"[{section}]"):
+        check_labels(changes, model.space.blocks)
+        return model.with_prior(changes)

@@ -1,0 +1,105 @@
+"""``run_study``: every analysis that a study file asks for, and their report."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import priorscope as ps
+from priorscope.core.checks import whole_number
+from priorscope.study.schema import Study, read_study
+
+
+@dataclass(frozen=True)
+class StudyRun:
+    """The results of a study, by heading, and the path of its report."""
+
+    results: dict[str, Any]
+    report: Path
+
+    @property
+    def unresolved(self) -> list[str]:
+        """The headings of the results that did not converge."""
+        return [heading for heading, result in self.results.items() if not result.converged]
+
+    @property
+    def converged(self) -> bool:
+        """Whether every result can be relied on. A claim may well fail or flip in a run that converged."""
+        return not self.unresolved
+
+    def __str__(self) -> str:
+        sections = [f"{heading}\n\n{result}" for heading, result in self.results.items()]
+        return "\n\n".join([*sections, f"Report: {self.report}"])
+
+    __repr__ = __str__
+
+
+def run_study(
+    path: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    seed: int | None = None,
+    progress: bool | None = None,
+    echo: Callable[[str], object] = lambda text: None,
+) -> StudyRun:
+    """Run a study file and write its report to the folder ``out``.
+
+    The whole study, and ``out``, are checked before the first analysis starts. A study can name Python code, and
+    a formula can contain some, so run only studies that you trust.
+
+    Parameters
+    ----------
+    seed
+        Replaces the study's own.
+    echo
+        Called with each heading and summary as the study proceeds; ``print``, for example.
+    """
+    study = read_study(Path(path))
+    if seed is not None:
+        study = replace(study, seed=whole_number(seed, "seed", 0, 2**63))
+
+    # These load JAX, which a slip in the study file should not have to wait for.
+    from priorscope.reports.output import check_destination
+    from priorscope.study.prepare import build_subject, check_questions
+
+    check_destination(out)
+    subject = build_subject(study)
+    check_questions(study, subject.model)
+
+    echo(str(subject))
+    analyses, results = _analyses(study), {}
+    for step, (heading, analysis) in enumerate(analyses.items(), 1):
+        echo(f"\n[{step}/{len(analyses)}] {heading}\n")
+        results[heading] = analysis(subject.model, seed=study.seed, progress=progress)
+        echo(str(results[heading]))
+    return StudyRun(results, ps.report(*results.values(), out=out, title=study.title))
+
+
+def _analyses(study: Study) -> dict[str, Callable[..., Any]]:
+    """What the study asks for, by heading. Each takes the model, ``seed`` and ``progress``."""
+    statistics, tolerance = study.statistics, study.tolerance
+    analyses: dict[str, Callable[..., Any]] = {"Sensitivity": partial(ps.sensitivity, statistics=statistics)}
+    if study.power_scaling:
+        analyses["Power scaling"] = partial(ps.power_scaling, statistics=statistics)
+    if study.explore:
+        analyses["Exploration"] = partial(ps.explore, statistics=statistics, steps=study.explore)
+
+    def check(region: Any) -> Callable[..., Any]:
+        return lambda model, **common: ps.check(model, study.claims, region, tolerance=tolerance, **common)
+
+    def spectrum(priors: Any) -> Callable[..., Any]:
+        return lambda model, **common: ps.spectrum(model, priors, statistics, tolerance, **common)
+
+    for name, region in study.regions.items():
+        analyses[f"Results over {name}"] = partial(
+            ps.manifold, region=region, statistics=statistics, tolerance=tolerance
+        )
+        if study.claims:
+            analyses[f"Claims over {name}"] = check(region)
+    if study.claims and not study.regions:
+        analyses["Claims"] = check(None)
+    for name, priors in study.spectra.items():
+        analyses[f"Spectrum {name}"] = spectrum(priors)
+    return analyses

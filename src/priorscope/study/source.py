@@ -1,0 +1,29 @@
+"""A study's [data] section."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from priorscope.study.schema import Study, within
+from priorscope.tables.options import ReadOptions
+from priorscope.tables.read import load_table
+
+
+class DataSource:
+    """Reads the data once the model has said which columns it uses, and keeps a record for the report."""
+
+    def __init__(self, study: Study) -> None:
+        self._study = study
+        self.notes: list[str] = []
+        self.summary: str | None = None
+
+    def read(self, mentioned: Sequence[str], *, every: bool, incomplete: str) -> pd.DataFrame:
+        """The data. ``incomplete`` applies unless the study has its own setting."""
+        if not self._study.data:
+            raise ValueError('The model needs data. Add a [data] section, with a line such as file = "houses.csv".')
+        settings = {"incomplete": incomplete, **self._study.data}
+        with within("[data]"):
+            path = self._study.locate(settings.pop("file"))
+            frame, self.notes = load_table(path, ReadOptions(**settings), mentioned, every=every)
+        self.summary = f"{len(frame):,} rows of {path.name}"
+        return frame

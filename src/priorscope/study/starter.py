@@ -1,0 +1,153 @@
+"""Write a commented study for a data file and a built-in model."""
+
+import json
+import os
+import re
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from priorscope.core.model import Model
+from priorscope.core.runtime import float64
+from priorscope.study.builtin import parameters_of
+from priorscope.study.prepare import build_subject
+from priorscope.study.schema import Settings, make_study
+
+_MAX_LISTED = 40  # elements of one hyperparameter
+
+_TEMPLATE = """\
+# A priorscope study. 'priorscope run' runs it, and 'priorscope describe' lists the labels that it can use.
+
+title = {title}
+seed = 0
+tolerance = 0.02  # the numerical error to aim for, in posterior sds
+
+# The results to follow. Without this line: the mean of every parameter. Also sd(q), quantile(q, 0.05), P(q > 0).
+# statistics = [{statistic}]
+
+# The conclusions to defend. This one is only an example: write your own.
+claims = [{claim}]
+
+# explore = true        # follow the steepest paths away from the baseline prior
+# power_scaling = true  # look for conflict between the prior and the data
+
+[data]
+# The path is relative to this file.
+{data}
+
+[model]
+{model}
+
+[prior]
+# The baseline. These are the defaults, which are weak and follow the data's units; uncomment a line to change it.
+# A name without its brackets sets all its elements, to one number or to a list.
+{prior}
+
+# Each region gives [low, high] for the hyperparameters to vary together. The results are mapped, and the claims
+# checked, over every region. With no region, the claims are checked over one that is chosen for them.
+{region}
+
+# A spectrum mixes two or more priors. Each is a section of changes to the baseline.
+# [spectra.opinions.baseline]
+# [spectra.opinions.rival]
+# {rival}
+"""
+
+
+def write_starter(
+    path: Path, data_file: Path, reading: Settings, name: str, formulas: Sequence[str], options: Settings
+) -> None:
+    """Write the study, once the data have been read and the model built from the very same settings."""
+    data = {"file": _relative(data_file, path.parent), **reading}
+    section = {"name": name, **_formula_key(name, formulas), **options}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    model = build_subject(make_study(path, {"data": data, "model": section})).model
+    quantity, positive = _example_quantity(model)
+    region = _example_region(model, quantity)
+    rival = next(iter(region), model.space.labels[0])
+    text = _TEMPLATE.format(
+        title=_toml(f"Prior robustness: {data_file.stem}"),
+        statistic=_toml(f"mean({quantity})"),
+        claim=_toml(f"P({quantity} {'>' if positive else '<'} 0) >= 0.95"),
+        data=_lines(data),
+        model=_lines(section),
+        prior=textwrap.indent(_lines(_baseline(model)), "# ", lambda line: True),
+        region=f"[regions.example]\n{_lines(region)}" if region else "# [regions.example]",
+        rival=_lines({rival: region[rival][0] if region else _rounded(model.theta[0])}),
+    )
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        partial.write_text(text, encoding="utf-8")
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _relative(file: Path, folder: Path) -> str:
+    file, folder = file.parent.resolve() / file.name, folder.resolve()
+    return (Path(os.path.relpath(file, folder)) if file.anchor == folder.anchor else file).as_posix()
+
+
+def _formula_key(name: str, formulas: Sequence[str]) -> Settings:
+    parameters = parameters_of(name)
+    if "formulas" in parameters and formulas:
+        return {"formulas": list(formulas)}
+    if len(formulas) != ("formula" in parameters or "formulas" in parameters):
+        wanted = "one --formula, such as 'y ~ x1 + x2'" if {"formula", "formulas"} & set(parameters) else "no --formula"
+        raise ValueError(f"The model {name} takes {wanted}; got {len(formulas)}.")
+    return {"formula": formulas[0]} if formulas else {}
+
+
+@float64()
+def _example_quantity(model: Model) -> tuple[str, bool]:
+    """The first quantity that is no intercept, and whether it is positive where the sampler starts."""
+    block = next(iter(model.quantities.values()))
+    at = next((at for at in block.distinct if "Intercept" not in block.label(at)), block.distinct[0])
+    values = model.values(model.definition.start, model.space.unflatten(model.theta), model.data)  # type: ignore[arg-type]
+    return block.label(at), bool(np.ravel(values[block.name])[at] >= 0)
+
+
+def _example_region(model: Model, quantity: str) -> dict[str, list[float]]:
+    """The location of the quantity's own prior within one sd, and its scale from a tenth to double."""
+    name, bracket, element = quantity.partition("[")
+    loc, scale = (f"{name}.{argument}{bracket}{element}" for argument in ("loc", "scale"))
+    baseline = dict(zip(model.space.labels, model.theta, strict=True))
+    if not {loc, scale} <= baseline.keys():
+        return {}
+    unit = model.hyper_units()[model.space.labels.index(loc)]
+    return {
+        loc: [_rounded(baseline[loc] - unit), _rounded(baseline[loc] + unit)],
+        scale: [_rounded(baseline[scale] / 10), _rounded(baseline[scale] * 2)],
+    }
+
+
+def _baseline(model: Model) -> dict[str, float]:
+    space = model.space
+    places = [at for span in space.spans.values() for at in range(space.size)[span][:_MAX_LISTED]]
+    return {space.labels[at]: _rounded(model.theta[at]) for at in places}
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.4g}")
+
+
+def _lines(table: Settings) -> str:
+    return "\n".join(f"{_key(key)} = {_toml(value)}" for key, value in table.items())
+
+
+def _key(key: str) -> str:
+    return key if re.fullmatch(r"[A-Za-z0-9_]+", key) else _toml(key)
+
+
+def _toml(value: Any) -> str:
+    """A value on one line, so that it can be commented out. Strings are escaped as in JSON, which TOML follows."""
+    if isinstance(value, dict):
+        return f"{{ {', '.join(_lines({key: entry}) for key, entry in value.items())} }}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_toml, value))}]"
+    if isinstance(value, float):
+        return repr(value)
+    return re.sub("[\x7f\x85\u2028\u2029]", lambda odd: f"\\u{ord(odd[0]):04x}", json.dumps(value, ensure_ascii=False))
