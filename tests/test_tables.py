@@ -96,6 +96,10 @@ def test_doubt_is_named_and_an_option_settles_it(read, contents, message, remedy
         ("y;x\n1,5;1\n2.5;2\n", "mixes decimal marks: '2.5' in row 3 and '1,5' in row 2"),
         ("y,y\n1,2\n", "'y' fits columns 1 .* and 2"),
         ("y,x\n$5,1\n$6,2\n", r"'\$5' in row 2"),
+        ("y,x\nCHF 5,1\nCHF 6,2\n", "'CHF 5' in row 2"),
+        ("y,x\n50k,1\n60k,2\n", "'50k' in row 2"),
+        ("y,x\n50 m2,1\n60m²,2\n", "'50 m2' in row 2"),
+        ("y,x\nabout 1.5,1\nabout 2.5,2\n", "'about 1.5' in row 2"),
         ("y,x\n5%,1\n6%,2\n", "'5%' in row 2"),
         ("y,x\n12¹,1\n6,2\n", "'12¹' in row 2"),
         ("y,x\n#DIV/0!,1\n6,2\n", "'#DIV/0!' in row 2"),
@@ -149,8 +153,8 @@ def test_na_among_words_is_flagged(read, caplog):
     assert read("owner,x\nyes,1\nNA,2\n", missing=["NA"])["owner"].isna().tolist() == [False, True]
 
 
-@pytest.mark.parametrize("name", ["BMI", "ID", "ID3", "MZ", "PK", "GIF"])
-def test_a_first_name_is_not_taken_for_a_file_signature(read, name):
+@pytest.mark.parametrize("name", ["inf", "BMI", "ID", "ID3", "MZ", "PK", "GIF"])
+def test_a_first_name_is_not_taken_for_a_number_or_a_file_signature(read, name):
     assert list(read(f"{name},age\n" + "21.5,40\n" * 20)) == [name, "age"]
 
 
@@ -197,7 +201,7 @@ def test_excel(tmp_path):
     for row in [[], [None, "Sales"], [], [None, *CLEAN.columns], *([None, *row] for row in CLEAN.values)]:
         book.active.append(row)
     book.active["C6"], book.active["B8"] = "0,125", " 60500"
-    book.create_sheet("blank")
+    book.create_sheet("Read me", 0).append(["price", "in dollars"])
     book.save(path)
     pd.testing.assert_frame_equal(read_table(path), CLEAN)
 
@@ -205,11 +209,11 @@ def test_excel(tmp_path):
     for row in [["y", "z", "flag"], [1.234, 1, True], ["#N/A", "#DIV/0!", False]]:
         other.append(row)
     book.save(path)
-    with pytest.raises(ValueError, match="several sheets: 'Sheet', 'other'"):
+    with pytest.raises(ValueError, match="several sheets: 'Read me', 'Sheet', 'other'"):
         read_table(path)
     with pytest.raises(ValueError, match="'#DIV/0!' in row 3"):
         read_table(path, sheet="other")
-    assert np.array_equal(read_table(path, ["y", "flag"], sheet="other"), [[1.234, 1], [np.nan, 0]], equal_nan=True)
+    assert np.array_equal(read_table(path, ["y", "flag"]), [[1.234, 1], [np.nan, 0]], equal_nan=True)
 
 
 def test_stata_keeps_labelled_numbers_numeric(tmp_path, caplog):
@@ -218,6 +222,7 @@ def test_stata_keeps_labelled_numbers_numeric(tmp_path, caplog):
     frame = read_table(tmp_path / "data.dta")
     pd.testing.assert_frame_equal(frame, CLEAN.assign(rooms=[100, 2, 2, 100]))
     assert "value labels (rooms)" in caplog.text
+    assert read_table(tmp_path / "data.dta", skip_rows=[1, 3])["price"].tolist() == [38500, 60500]
 
 
 def test_parquet(tmp_path):

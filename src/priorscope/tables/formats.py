@@ -13,7 +13,9 @@ import pandas as pd
 from priorscope.core.labels import unknown
 from priorscope.tables.decode import decode
 from priorscope.tables.layout import Row, arrange
+from priorscope.tables.names import fold
 from priorscope.tables.options import ReadOptions, check_size
+from priorscope.tables.values import as_text, is_number
 
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 60, 100_000
 
@@ -75,33 +77,44 @@ def _read_excel(path: Path, options: ReadOptions, names: Sequence[str], notes: l
             with zipfile.ZipFile(path) as archive:
                 check_size(size=sum(member.file_size for member in archive.infolist()))
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
-            sheet = _choose_sheet(book, options.sheet)
+            sheet = _open_sheet(book, options.sheet) if options.sheet else _choose_sheet(book, names, notes)
     except (CalamineError, zipfile.BadZipFile) as error:
         raise ValueError(f"Cannot read it as a workbook: {error}. Save it again, or export it as CSV.") from None
-    check_size(cells=sheet.height * sheet.width)
     rows = enumerate(sheet.to_python(preserve_errors=True), (sheet.start or (0, 0))[0] + 1)
     return arrange(((number, list(map(_excel_cell, cells))) for number, cells in rows), options, names, notes)
 
 
-def _choose_sheet(book: Any, name: str | None) -> Any:
+def _choose_sheet(book: Any, names: Sequence[str], notes: list[str]) -> Any:
+    """Of the visible sheets that hold numbers, the one with the most of ``names``."""
     from python_calamine import SheetTypeEnum, SheetVisibleEnum
 
-    if name is not None:
-        if name not in book.sheet_names:
-            raise unknown("sheet", name, book.sheet_names)
-        return book.get_sheet_by_name(name, load_merged_cells=False)
-    visible = [
-        sheet.name
-        for sheet in book.sheets_metadata
-        if sheet.visible == SheetVisibleEnum.Visible and sheet.typ == SheetTypeEnum.WorkSheet
+    sheets = [
+        sheet
+        for about in book.sheets_metadata
+        if about.visible == SheetVisibleEnum.Visible and about.typ == SheetTypeEnum.WorkSheet
+        if (sheet := _open_sheet(book, about.name)).height
     ]
-    filled = [sheet for name in visible if (sheet := _choose_sheet(book, name)).height]
-    if len(filled) > 1:
-        listed = ", ".join(repr(sheet.name) for sheet in filled)
-        raise ValueError(f'It has several sheets: {listed}. Choose one, as in sheet = "{filled[0].name}".')
-    if not filled:
+    if not sheets:
         raise ValueError("It is empty.")
-    return filled[0]
+    wanted, scores = set(map(fold, names)), []
+    for sheet in sheets:
+        cells = [_excel_cell(cell) for row in sheet.to_python(nrows=_SAMPLE_LINES) for cell in row]
+        scores.append((any(map(is_number, cells)), len(wanted.intersection(fold(as_text(cell)) for cell in cells))))
+    best, *rivals = (sheet for sheet, score in zip(sheets, scores, strict=True) if score == max(scores))
+    if rivals:
+        listed = ", ".join(repr(sheet.name) for sheet in sheets)
+        raise ValueError(f'It has several sheets: {listed}. Choose one, as in sheet = "{best.name}".')
+    if len(sheets) > 1:
+        notes.append(f"Read the sheet {best.name!r}, one of {len(sheets)}.")
+    return best
+
+
+def _open_sheet(book: Any, name: str) -> Any:
+    if name not in book.sheet_names:
+        raise unknown("sheet", name, book.sheet_names)
+    sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+    check_size(cells=sheet.height * sheet.width)
+    return sheet
 
 
 def _excel_cell(cell: Any) -> str | float:
@@ -121,7 +134,7 @@ def _read_stata(path: Path, options: ReadOptions, names: Sequence[str], notes: l
             f"Columns with value labels ({', '.join(labels)}) hold their numeric codes. "
             "In a formula, write C(name) for a category."
         )
-    return _numbered(frame)
+    return _numbered(frame, options)
 
 
 def _read_parquet(path: Path, options: ReadOptions, names: Sequence[str], notes: list[str]) -> pd.DataFrame:
@@ -137,15 +150,16 @@ def _read_parquet(path: Path, options: ReadOptions, names: Sequence[str], notes:
     except ArrowException as error:
         raise ValueError(f"Cannot read it as a Parquet file: {error}") from None
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    return _numbered(frame.reset_index(named) if named else frame)
+    return _numbered(frame.reset_index(named) if named else frame, options)
 
 
-def _numbered(frame: pd.DataFrame) -> pd.DataFrame:
-    return frame.set_axis(range(1, len(frame) + 1)).set_axis([str(name).strip() for name in frame.columns], axis=1)
+def _numbered(frame: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:
+    frame = frame.set_axis(range(1, len(frame) + 1)).set_axis([str(name).strip() for name in frame.columns], axis=1)
+    return frame[~frame.index.isin(options.skip_rows)]
 
 
-_TEXT_OPTIONS = ("separator", "encoding", "header_row", "skip_rows")
-_EXCEL_OPTIONS = ("sheet", "header_row", "skip_rows")
+_TEXT_OPTIONS = ("separator", "encoding", "header_row")
+_EXCEL_OPTIONS = ("sheet", "header_row")
 _FORMATS: dict[str, tuple[Callable[..., pd.DataFrame], tuple[str, ...]]] = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".dat"), (_read_text, _TEXT_OPTIONS)),
     **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), (_read_excel, _EXCEL_OPTIONS)),

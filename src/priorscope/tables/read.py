@@ -133,7 +133,8 @@ def _handle_incomplete(frame: pd.DataFrame, action: str, notes: list[str]) -> pd
     count = f"{incomplete.sum():,} of {len(frame):,} rows"
     example = f"first row {first}, in column {gaps.loc[first].idxmax()!r}"
     if incomplete.all():
-        raise ValueError(f"Every row has a missing value; most are in column {gaps.sum().idxmax()!r}.")
+        worst = gaps.sum().idxmax()
+        raise ValueError(f"No row is complete: column {worst!r} has {len(frame) - gaps[worst].sum():,} values.")
     if action == "refuse":
         raise ValueError(
             f'A value is missing in {count}, {example}. Fill them in, or set incomplete = "drop" to leave those rows '

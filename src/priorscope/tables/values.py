@@ -24,7 +24,9 @@ def _number_pattern(decimal: str, thousands: str) -> str:
 _NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
 _ANY_NUMBER = f"(?:{_NUMBER['.']}|{_NUMBER[',']})"
 # A number with a currency, unit or footnote: meant as a number, but not safe to read as one.
-_DECORATED = rf"[-+(<>~]?(?:(?:[a-z]{{0,2}}[$€£¥]|usd|eur|gbp) ?)?{_ANY_NUMBER}(?:[ %$€£¥)*][^0-9]*|[a-z]{{2,3}})?"
+_CURRENCY = r"(?:[a-z]{0,2}[$€£¥₹]|usd|eur|gbp|chf|cad|aud|nzd|jpy|cny|inr|mxn|sek|nok|dkk|rs\.?|kr\.?) ?"
+_UNIT = r"[ %$€£¥)*][^0-9]*|[a-z]{2,3}|[kmg]| ?(?:[ck]?m|ft)[23²³]"
+_DECORATED = rf"[-+(<>~]?(?:{_CURRENCY})?{_ANY_NUMBER}(?:{_UNIT})?|[^0-9]*[0-9]+[.,][0-9]+[^0-9]*"
 
 
 def as_text(cell: Any) -> str:
@@ -33,8 +35,8 @@ def as_text(cell: Any) -> str:
 
 
 def is_number(cell: Any) -> bool:
-    """Whether a cell is a number, with either decimal mark."""
-    return not isinstance(cell, str) or bool(re.fullmatch(_ANY_NUMBER, cell.strip()))
+    """Whether a cell is a number, with either decimal mark. In a header, ``inf`` is inflation."""
+    return not isinstance(cell, str) or bool(re.fullmatch(f"(?!inf){_ANY_NUMBER}", cell.strip()))
 
 
 def _matches(cells: pd.Series, pattern: str) -> np.ndarray:
