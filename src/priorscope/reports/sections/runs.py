@@ -1,0 +1,53 @@
+"""The fits behind a result, and their diagnostics."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from priorscope.engine.tally import FAILED, INVALID, UNRESOLVED
+from priorscope.reports.content import Table
+
+_DIAGNOSTICS = ("ok", "status", "method", "draws", "ess", "rhat", "divergences")
+_CAUSES = {
+    UNRESOLVED: "the chains did not converge",
+    FAILED: "some values are not finite",
+    INVALID: "the prior is not valid",
+}
+
+
+def runs_of(result: Any) -> pd.DataFrame:
+    """A row of diagnostics per fit."""
+    return _runs((result.surface if result.kind == "check" else result).data)
+
+
+def _runs(data: xr.Dataset) -> pd.DataFrame:
+    return pd.DataFrame({name: data[name].values.ravel() for name in _DIAGNOSTICS})
+
+
+def failed_runs(result: Any) -> list[str]:
+    """A sentence per way in which fits went wrong."""
+    runs = runs_of(result)
+    counts = runs.loc[~runs["ok"], "status"].value_counts()
+    causes = {_CAUSES.get(status, "the diagnostics failed"): count for status, count in counts.items()}
+    if len(runs) == 1:
+        return [f"{cause.capitalize()}; do not rely on these numbers." for cause in causes]
+    return [f"In {count:,} of {len(runs):,} fits {cause}." for cause, count in causes.items()]
+
+
+def by_label(array: xr.DataArray, dim: str, prefix: str = "") -> pd.DataFrame:
+    """A column for each label along ``dim``."""
+    columns = [f"{prefix}{label}" for label in array[dim].values]
+    return pd.DataFrame(np.reshape(array.transpose(..., dim).values, (-1, len(columns))), columns=columns)
+
+
+def fits_table(data: xr.Dataset, name: str) -> Table:
+    """A row per fit of a sweep or a manifold: its prior, its estimates and its diagnostics."""
+    parts = [
+        by_label(data["priors"], "hyper"),
+        by_label(data["value"], "statistic"),
+        by_label(data["mcse"], "statistic", "mcse:"),
+        _runs(data),
+    ]
+    return Table(f"{name}-fits", "Every fit", pd.concat(parts, axis=1))
