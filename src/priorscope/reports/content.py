@@ -1,5 +1,6 @@
 """What a report says, as plain data. No text in it is markup: each format escapes all of it."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -29,8 +30,23 @@ def numbers(header: str, key: str, digits: int = 4, missing: str = "n/a") -> Col
     return Column(header, lambda row: missing if pd.isna(row[key]) else number(row[key], digits))
 
 
+def with_decimals(value: float, error: float) -> str:
+    """A number without a unit, to three decimals so that the eye can compare a column of them."""
+    if not (abs(value) < 1e4 and math.isfinite(error)):
+        return with_error(value, error)
+    return f"{value:.3f} ± {max(error, 0.001):.3f}" if error else f"{value:.3f}"  # no estimate may look exact
+
+
 def estimates(header: str, key: str, error: str) -> Column:
     return Column(header, lambda row: with_error(row[key], row[error]))
+
+
+REGION_COLUMNS = (
+    words("Axis", "hyper"),
+    numbers("From", "low", 6),
+    numbers("To", "high", 6),
+    numbers("Baseline", "baseline", 6),
+)
 
 
 def first_of(limit: int, count: int, things: str) -> str:
@@ -75,7 +91,12 @@ class Claim(NamedTuple):
     name: str
     text: str
     verdict: str
+    complete: bool  # no part of the region is left in doubt
     paragraph: str
+
+    @property
+    def standing(self) -> str:
+        return self.verdict if self.complete or self.verdict == "unresolved" else f"{self.verdict}, partly unresolved"
 
 
 @dataclass

@@ -5,7 +5,7 @@ from typing import Any
 
 from priorscope.analyses.result import Result
 from priorscope.reports.content import Section
-from priorscope.reports.sections import derivatives, estimates, surfaces
+from priorscope.reports.sections import claims, derivatives, estimates, surfaces
 from priorscope.reports.sections.runs import failed_runs
 
 _DESCRIBERS: dict[str, Callable[[Any, str], Section]] = {
@@ -13,7 +13,10 @@ _DESCRIBERS: dict[str, Callable[[Any, str], Section]] = {
     "evidence": estimates.describe_evidence,
     "sweep": estimates.describe_sweep,
     "sensitivity": derivatives.describe_sensitivity,
+    "exploration": derivatives.describe_exploration,
     "manifold": surfaces.describe_manifold,
+    "spectrum": surfaces.describe_spectrum,
+    "check": claims.describe_check,
 }
 _WARNING = "Unresolved: this result did not pass its diagnostics."
 
@@ -31,6 +34,6 @@ def describe(result: Result, name: str) -> Section:
         table.frame.insert(table.frame.shape[1], "converged", not section.problems, allow_duplicates=True)
         table.warning = _WARNING if section.problems else ""
     if section.problems:
-        section.finding = "Unresolved, so not summarised here."
+        section.finding = ""  # the summary gives the problems instead
         section.figures = [figure._replace(caption=f"{_WARNING} {figure.caption}") for figure in section.figures]
     return section

@@ -1,11 +1,11 @@
 """The fits behind a result, and their diagnostics."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from priorscope.analyses.result import Result
+from priorscope.analyses.verdicts import Check
 from priorscope.engine.tally import FAILED, INVALID, UNRESOLVED
 from priorscope.reports.content import Table
 
@@ -17,16 +17,13 @@ _CAUSES = {
 }
 
 
-def runs_of(result: Any) -> pd.DataFrame:
+def runs_of(result: Result) -> pd.DataFrame:
     """A row of diagnostics per fit."""
-    return _runs((result.surface if result.kind == "check" else result).data)
-
-
-def _runs(data: xr.Dataset) -> pd.DataFrame:
+    data = (result.surface if isinstance(result, Check) else result).data
     return pd.DataFrame({name: data[name].values.ravel() for name in _DIAGNOSTICS})
 
 
-def failed_runs(result: Any) -> list[str]:
+def failed_runs(result: Result) -> list[str]:
     """A sentence per way in which fits went wrong."""
     runs = runs_of(result)
     counts = runs.loc[~runs["ok"], "status"].value_counts()
@@ -43,11 +40,13 @@ def by_label(array: xr.DataArray, dim: str, prefix: str = "") -> pd.DataFrame:
 
 
 def fits_table(data: xr.Dataset, name: str) -> Table:
-    """A row per fit of a sweep or a manifold: its prior, its estimates and its diagnostics."""
+    """A row per fit of a sweep, a surface or an exploration: its prior, its estimates and its diagnostics."""
+    (along,) = data["ok"].dims
     parts = [
+        pd.DataFrame({along: data[along].values}),
         by_label(data["priors"], "hyper"),
         by_label(data["value"], "statistic"),
-        by_label(data["mcse"], "statistic", "mcse:"),
-        _runs(data),
+        *(by_label(data[key], "statistic", f"{key}:") for key in ("mcse", "sd") if key in data),
+        pd.DataFrame({key: array.values for key, array in data.items() if array.dims == (along,)}),
     ]
     return Table(f"{name}-fits", "Every fit", pd.concat(parts, axis=1))

@@ -6,16 +6,29 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from priorscope.analyses.spectrum import Spectrum
 from priorscope.analyses.surface import Manifold
 from priorscope.analyses.text import number, with_error
-from priorscope.reports.content import MAX_PANELS, Column, Figure, Section, Table, estimates, numbers, words
+from priorscope.reports.content import (
+    MAX_PANELS,
+    MAX_SHOWN,
+    REGION_COLUMNS,
+    Column,
+    Figure,
+    Section,
+    Table,
+    estimates,
+    numbers,
+    with_decimals,
+    words,
+)
 from priorscope.reports.sections.runs import by_label, fits_table
 
 _MAX_PLACES = 3  # with more axes than this, where an extreme lies is left to the CSV file
 _GRID_POINTS = {1: 101, 2: 21}  # per axis, by the number of axes
-_CURVE = (
-    "The narrow band is numerical error, two standard errors either way. A wide band, drawn for a mean, is "
-    "posterior uncertainty, one sd either way."
+CURVE_KEY = (
+    "The blue band is numerical error, two standard errors either way, and may be thinner than the line. The grey "
+    "band about a mean is posterior uncertainty, one sd either way."
 )
 
 
@@ -29,21 +42,36 @@ def describe_manifold(surface: Manifold, name: str) -> Section:
         f"{top['statistic']} moves most: from {with_error(top['min'], top['min_se'])} to "
         f"{with_error(top['max'], top['max_se'])}, as {_varied(surface)}.",
         problems=surface_problems(surface),
+        notes=[accuracy(surface)],
         tables=[region_table(surface, name), *_range_tables(surface, ranges, name)],
         figures=_figures(surface, moving, name),
         attachments=[fits_table(surface.data, name), *grid_tables(surface, name)],
     )
-    section.notes.append(accuracy(surface))
+    if len(surface.region.labels) > 1 and not surface.region.simplex:
+        section.tables.append(_drivers(surface, moving, name))
     if len(ranges) > len(moving):
         section.notes.append(f"The figures show the {len(moving)} of {len(ranges):,} statistics that move most.")
     return section
 
 
+def describe_spectrum(spectrum: Spectrum, name: str) -> Section:
+    section = describe_manifold(spectrum, name)
+    section.title = "Scenario spectrum"
+    section.tables.insert(0, _scenarios(spectrum, name))
+    if len(spectrum.region.labels) == 1:
+        if len(points := spectrum.turning_points()):
+            section.tables.append(_turning_points(points, name))
+        else:
+            section.notes.append("No turning point was found.")
+    return section
+
+
 def accuracy(surface: Manifold) -> str:
     data = surface.data
+    where = " near the claims' bounds" if data["lenient"] else ""
     return (
         f"The results are interpolated between {data.sizes['point']:,} fits. Tested on fresh fits, their "
-        f"root-mean-square error is {data['error'].values.max():.2g} posterior sds (probits for a probability), "
+        f"root-mean-square error{where} is {data['error'].values.max():.2g} posterior sds (probits for a probability), "
         f"against a tolerance of {data.attrs['tolerance']:g}."
     )
 
@@ -68,14 +96,9 @@ def region_table(surface: Manifold, name: str) -> Table:
             "scale": np.where(region.log, "log", "linear"),
         }
     )
-    columns = [
-        words("Hyperparameter", "hyper"),
-        numbers("From", "low", 7),
-        numbers("To", "high", 7),
-        numbers("Baseline", "baseline", 7),
-        words("Scale", "scale"),
-    ]
-    return Table(f"{name}-region", "The ranges searched", frame, columns, "Other hyperparameters keep their baseline.")
+    columns = [*REGION_COLUMNS, words("Scale", "scale")]
+    note = surface.data.attrs.get("axes", "Other hyperparameters keep their baseline.")
+    return Table(f"{name}-region", "The ranges searched", frame, columns, note)
 
 
 def grid_tables(surface: Manifold, name: str) -> list[Table]:
@@ -84,7 +107,7 @@ def grid_tables(surface: Manifold, name: str) -> list[Table]:
     if size not in _GRID_POINTS:
         return []
     cube = np.stack(np.meshgrid(*[np.linspace(0, 1, _GRID_POINTS[size])] * size), -1).reshape(-1, size)
-    grid = surface.predict(dict(zip(region.labels, region.from_cube(cube).T, strict=True)))
+    grid = surface.predict(dict(zip(region.labels, region.from_cube(cube[region.contains(cube)]).T, strict=True)))
     parts = [
         by_label(grid["priors"], "hyper"),
         by_label(grid["value"], "statistic"),
@@ -97,7 +120,7 @@ def _varied(surface: Manifold) -> str:
     labels = surface.region.labels
     if len(labels) == 1:
         return f"{labels[0]} varies"
-    return f"{labels[0]} and {labels[1]} vary" if len(labels) == 2 else f"{len(labels)} hyperparameters vary"
+    return f"{labels[0]} and {labels[1]} vary" if len(labels) == 2 else f"{len(labels)} axes vary"
 
 
 def _ranges(surface: Manifold) -> pd.DataFrame:
@@ -146,6 +169,55 @@ def _range_tables(surface: Manifold, ranges: pd.DataFrame, name: str) -> list[Ta
     return [values, places]
 
 
+def _drivers(surface: Manifold, statistics: list[str], name: str) -> Table:
+    indices = surface.sobol(statistics)[["first", "first_se", "total", "total_se"]]
+    frame = indices.to_dataframe(["statistic", "hyper"]).reset_index()
+    leading = frame.groupby("statistic")["total"].rank(ascending=False, method="first", na_option="bottom")
+
+    def share(key: str, row: dict[str, Any]) -> str:
+        return "n/a" if np.isnan(row[key]) else with_decimals(row[key], row[f"{key}_se"])
+
+    return Table(
+        f"{name}-sobol",
+        "Which axes drive the results that move most",
+        frame,
+        [
+            words("Statistic", "statistic"),
+            words("Axis", "hyper"),
+            Column("Alone", partial(share, "first")),
+            Column("With interactions", partial(share, "total")),
+        ],
+        "Sobol indices: shares of a result's variance over the region. One that moves no more than its error has none.",
+        chosen=np.flatnonzero(leading <= MAX_SHOWN // len(statistics)).tolist(),
+    )
+
+
+def _scenarios(spectrum: Spectrum, name: str) -> Table:
+    priors = spectrum.data["scenario_prior"]
+    frame = by_label(priors, "scenario", "prior:")
+    frame.insert(0, "hyper", priors["scenario_hyper"].values)
+    columns = [numbers(f"Prior {label}", f"prior:{label}", 7) for label in priors["scenario"].values]
+    return Table(
+        f"{name}-scenarios",
+        "The priors at the ends of the spectrum",
+        frame,
+        [words("Hyperparameter", "hyper"), *columns],
+        "Only the hyperparameters that change along it are listed.",
+    )
+
+
+def _turning_points(points: pd.DataFrame, name: str) -> Table:
+    axis = points.columns[2]
+    frame = points.set_axis([*points.columns[:2], "at", *points.columns[3:]], axis=1)
+    columns = [
+        words("Statistic", "statistic"),
+        words("Kind", "kind"),
+        Column(axis, lambda row: with_error(row["at"], row["se"]) if row["resolved"] else "unresolved"),
+        numbers("Value", "value"),
+    ]
+    return Table(f"{name}-turning-points", "Turning points", frame, columns, "± is one numerical standard error.")
+
+
 def _figures(surface: Manifold, statistics: list[str], name: str) -> list[Figure]:
     """A figure per statistic, so that each can go into a paper alone, and stays readable on a phone."""
 
@@ -156,9 +228,9 @@ def _figures(surface: Manifold, statistics: list[str], name: str) -> list[Figure
         ]
 
     if len(surface.region.labels) == 1:
-        return figures("curve", statistics, f"over the range searched. {_CURVE}")
+        return figures("curve", statistics, f"over the range searched. {CURVE_KEY}")
     where = "the region" if len(surface.region.labels) == 2 else "the two axes that move it most"
     return [
         *figures("contour", statistics, f"over {where}."),
-        *figures("curve", statistics[:1], f"along the axis that moves it most. {_CURVE}"),
+        *figures("curve", statistics[:1], f"along the axis that moves it most. {CURVE_KEY}"),
     ]
