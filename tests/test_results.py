@@ -4,7 +4,9 @@ import subprocess
 import sys
 from functools import cache
 
+import jax
 import numpy as np
+import numpyro.distributions as dist
 import pytest
 import xarray as xr
 import zoo
@@ -20,6 +22,9 @@ MAKERS = {
     "sensitivity": lambda: ps.sensitivity(zoo.windsor()),
     "evidence": lambda: ps.evidence(zoo.windsor()),
     "manifold": lambda: ps.manifold(zoo.windsor(), zoo.BEDROOMS, STATISTICS),
+    "spectrum": lambda: ps.spectrum(zoo.windsor(), [{}, zoo.SCEPTIC], STATISTICS),
+    "exploration": lambda: ps.explore(zoo.windsor()),
+    "check": lambda: ps.check(zoo.windsor(), zoo.CLAIM, zoo.BEDROOM_MEANS),
 }
 
 
@@ -46,6 +51,24 @@ def test_files_of_format_1_still_open(kind):
     if kind == "manifold":
         predicted = loaded.predict({"beta.loc[bedrooms]": [5000]})
         zoo.assert_within(predicted["value"][0, 0], 3221.7326, predicted["se"][0, 0])
+    if kind == "check":
+        zoo.assert_within(loaded.flips["beta.loc[bedrooms]"], -3091.4, loaded.flips["se"])
+        assert loaded.surface.converged
+
+
+def test_results_record_their_data_and_parameterisation():
+    attrs, houses = result("evidence").data.attrs, ps.datasets.windsor()
+    assert "sigma2 ~ InverseGamma(concentration, rate)" in attrs["parameterisation"]
+    assert "beta ~ Normal(loc, scale)" in zoo.windsor_numpyro().definition.parameterisation
+    assert f"jax {jax.__version__}" in attrs["versions"].splitlines()
+    assert (
+        ps.models.linear(ps.datasets.WINDSOR_FORMULA, houses.astype({"price": float})).definition.data_hash
+        == attrs["data_hash"]
+    )
+    houses.loc[7, "price"] += 1
+    assert ps.models.linear(ps.datasets.WINDSOR_FORMULA, houses).definition.data_hash != attrs["data_hash"]
+    closed_over = (zoo.one_observation(dist.Normal, y).definition.data_hash for y in (1.0, 1.0, 2.0))
+    assert len(set(closed_over)) == 2
 
 
 def test_a_fit_is_arviz_data():

@@ -19,6 +19,9 @@ SCHOOL_EFFECTS = np.array([28.0, 8, -3, 7, -1, 1, 18, 12])
 SCHOOL_ERRORS = np.array([15.0, 10, 16, 11, 9, 11, 10, 18])
 KOOP = np.hstack(list(ps.datasets.WINDSOR_PRIOR.values()))
 BEDROOMS = {"beta.loc[bedrooms]": (-5000, 10000), "beta.scale[bedrooms]": (250, 5000)}
+BEDROOM_MEANS = {"beta.loc[bedrooms]": (-10000, 10000)}
+SCEPTIC = {"beta.loc[bedrooms]": -2000, "beta.scale[bedrooms]": 300}
+CLAIM = "P(beta[bedrooms] > 0) >= 0.95"
 EVERY_KIND = [
     "mean(beta[bedrooms])",
     "sd(beta[bedrooms])",

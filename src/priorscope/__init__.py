@@ -9,20 +9,31 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from priorscope import datasets as datasets
     from priorscope import models as models
+    from priorscope.analyses.check import check as check
     from priorscope.analyses.evidence import Evidence as Evidence
     from priorscope.analyses.evidence import evidence as evidence
+    from priorscope.analyses.explore import Exploration as Exploration
+    from priorscope.analyses.explore import explore as explore
     from priorscope.analyses.fit import Fit as Fit
     from priorscope.analyses.fit import fit as fit
     from priorscope.analyses.load import load as load
     from priorscope.analyses.manifold import manifold as manifold
     from priorscope.analyses.posterior_function import posterior_function as posterior_function
+    from priorscope.analyses.power_scaling import power_scaling as power_scaling
+    from priorscope.analyses.reweight import reweight as reweight
     from priorscope.analyses.sensitivity import Sensitivity as Sensitivity
     from priorscope.analyses.sensitivity import sensitivity as sensitivity
+    from priorscope.analyses.spectrum import Spectrum as Spectrum
+    from priorscope.analyses.spectrum import spectrum as spectrum
     from priorscope.analyses.surface import Manifold as Manifold
     from priorscope.analyses.sweep import Sweep as Sweep
     from priorscope.analyses.sweep import sweep as sweep
+    from priorscope.analyses.verdicts import Check as Check
     from priorscope.core.model import Model as Model
     from priorscope.core.numpyro_import.convert import from_numpyro as from_numpyro
+    from priorscope.reports.write import report as report
+    from priorscope.study.run import run_study as run_study
+    from priorscope.tables.read import read_table as read_table
 
 __version__ = "0.1.0"
 
@@ -40,6 +51,17 @@ _HOMES = {
     "evidence": "analyses.evidence",
     "Evidence": "analyses.evidence",
     "posterior_function": "analyses.posterior_function",
+    "check": "analyses.check",
+    "Check": "analyses.verdicts",
+    "spectrum": "analyses.spectrum",
+    "Spectrum": "analyses.spectrum",
+    "explore": "analyses.explore",
+    "Exploration": "analyses.explore",
+    "power_scaling": "analyses.power_scaling",
+    "reweight": "analyses.reweight",
+    "report": "reports.write",
+    "read_table": "tables.read",
+    "run_study": "study.run",
     "load": "analyses.load",
 }
 _PACKAGES = ("models", "datasets")

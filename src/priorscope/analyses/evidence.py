@@ -1,23 +1,23 @@
 """``evidence``: the log marginal likelihood."""
 
+import numpy as np
+
 from priorscope.analyses.result import Result, describe_run, diagnostics, record
 from priorscope.analyses.text import with_error
 from priorscope.core.checks import between
 from priorscope.core.model import Model, require_model
+from priorscope.core.powers import prior_alone
+from priorscope.core.statistics import Statistic
+from priorscope.engine.methods import MAX_DENSE
 from priorscope.engine.question import Question
 from priorscope.engine.run import engine, make_plan, rounds_for
-from priorscope.engine.tally import Precision
+from priorscope.engine.tally import OK, Precision
 
 
 class Evidence(Result):
     """``data`` holds ``log_evidence``, its ``mcse``, and the run's diagnostics."""
 
     kind = "evidence"
-
-    @property
-    def converged(self) -> bool:
-        """Whether the estimate can be trusted."""
-        return bool(self.data["ok"])
 
     def __str__(self) -> str:
         value, mcse = self.data["log_evidence"].item(), self.data["mcse"].item()
@@ -51,3 +51,28 @@ def evidence(
         estimates = running.evaluate(model.theta[None], effort)
     variables = {"log_evidence": estimates.estimate.item(), "mcse": estimates.mcse.item(), **diagnostics(estimates)}
     return Evidence(record(model, seed, variables, {}))
+
+
+def log_bayes_factors(model: Model, thetas: np.ndarray, method: str, seed: int, progress: bool | None) -> np.ndarray:
+    """Each prior's log Bayes factor against the baseline, and its error, shaped (2, priors); NaN if unresolved.
+
+    A prior that is improper in a way that the hyperparameters do not touch is no obstacle, as that part cancels.
+    """
+
+    def log_ratios(model: Model, method: str) -> np.ndarray:
+        plan = make_plan(model, Question((Statistic("log_evidence", "log_evidence"),)), method)
+        with engine(plan, seed=seed, progress=progress, title="Bayes factors", total=1 + len(thetas)) as running:
+            found = running.evaluate(np.vstack([model.theta, thetas]), Precision(0.01, min_rounds=2))
+        level, mcse = np.where(found.status == OK, [found.estimate[:, 0, 0], found.mcse[:, 0, 0]], np.nan)
+        return np.array([level[1:] - level[0], np.hypot(mcse[1:], mcse[0])])
+
+    factors = log_ratios(model, method)
+    if model.density.normalised:
+        return factors
+    # A hand-written prior may leave out a constant that changes with the hyperparameters, so measure it.
+    masses = log_ratios(
+        Model.from_definition(prior_alone(model.definition, model.theta)),
+        "hmc" if model.density.size <= MAX_DENSE else "nuts",
+    )
+    masses[:, np.abs(masses[0]) < 3 * masses[1]] = 0.0
+    return np.array([factors[0] - masses[0], np.hypot(factors[1], masses[1])])

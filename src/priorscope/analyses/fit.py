@@ -14,6 +14,7 @@ from priorscope.core.checks import whole_number
 from priorscope.core.labels import Block
 from priorscope.core.model import Model, require_model
 from priorscope.core.runtime import compiler_options
+from priorscope.engine.given import Given
 from priorscope.engine.question import Question
 from priorscope.engine.run import MAX_DRAW_ENTRIES, engine, make_plan
 from priorscope.numerics.batching import bounded_map
@@ -39,15 +40,10 @@ class Fit(Result):
 
     kind = "fit"
 
-    def __init__(self, data: xr.Dataset, draws: xr.DataTree, source: tuple[Model, Draws] | None = None) -> None:
+    def __init__(self, data: xr.Dataset, draws: xr.DataTree, source: Given | None = None) -> None:
         super().__init__(data)
         self.draws = draws
         self.source = source  # the model and its unconstrained draws; a loaded fit has none
-
-    @property
-    def converged(self) -> bool:
-        """Whether the chains passed their diagnostics."""
-        return bool(self.data["ok"])
 
     def _series(self, rows: slice = slice(None)) -> np.ndarray:
         """The draws of the summarised quantities, shaped (chain, draw, quantity)."""
@@ -127,7 +123,8 @@ def fit(
             f"These draws would hold {entries:,} numbers; the limit is {MAX_DRAW_ENTRIES:,}. Ask for fewer."
         )
     with engine(plan, seed=seed, progress=progress, title="fit", total=1) as running:
-        estimates, sampled = running.sample(model.theta)
+        estimates, source = running.sample(model.theta)
+        sampled = source.draws
         values = {name: array[:, :draws] for name, array in _values(model, tuple(blocks), sampled.z).items()}
 
     headline = [
@@ -140,12 +137,12 @@ def fit(
         {"mean": ("quantity", series.mean(1)), "sd": ("quantity", series.std(1, ddof=1)), **diagnostics(estimates)},
         {
             "quantity": [block.label(at) for block, at in headline],
-            "array": ("quantity", [_variable(block.name) for block, _ in headline]),
+            "array": ("quantity", [variable_name(block.name) for block, _ in headline]),
             "entry": ("quantity", [at for _, at in headline]),
         },
     )
     data["draws"] = float(chains * draws)
-    return Fit(data, _to_arviz(values, blocks, sampled, draws), (model, sampled))
+    return Fit(data, _to_arviz(values, blocks, sampled, draws), source._replace(shown=sampled.z[:, :draws]))
 
 
 def _values(model: Model, names: tuple[str, ...], z: Any) -> dict[str, np.ndarray]:
@@ -163,7 +160,7 @@ def _values(model: Model, names: tuple[str, ...], z: Any) -> dict[str, np.ndarra
     return {name: np.array(values[name]) for name in names}
 
 
-def _variable(name: str) -> str:
+def variable_name(name: str) -> str:
     """A name that xarray accepts; NumPyro's scopes put slashes in them."""
     return name.replace("/", ".")
 
@@ -171,7 +168,9 @@ def _variable(name: str) -> str:
 def _to_arviz(values: dict[str, np.ndarray], blocks: dict[str, Block], sampled: Draws, draws: int) -> xr.DataTree:
     from arviz_base import from_dict
 
-    dims = {name: [f"{_variable(name)}_dim_{at}" for at in range(len(block.axes))] for name, block in blocks.items()}
+    dims = {
+        name: [f"{variable_name(name)}_dim_{at}" for at in range(len(block.axes))] for name, block in blocks.items()
+    }
     coords = {
         dim: [",".join(name) if isinstance(name, tuple) else name for name in axis]
         for name, block in blocks.items()
@@ -179,8 +178,8 @@ def _to_arviz(values: dict[str, np.ndarray], blocks: dict[str, Block], sampled: 
     }
     statistics = {"lp": np.array(sampled.log_density[:, :draws]), "diverging": np.array(sampled.diverging[:, :draws])}
     return from_dict(
-        {"posterior": {_variable(name): array for name, array in values.items()}, "sample_stats": statistics},
+        {"posterior": {variable_name(name): array for name, array in values.items()}, "sample_stats": statistics},
         coords=coords,
-        dims={_variable(name): axes for name, axes in dims.items()},
+        dims={variable_name(name): axes for name, axes in dims.items()},
         check_conventions=False,
     )

@@ -1,12 +1,13 @@
 """Active learning of emulators on the unit cube: Algorithm 1 of Jacobi et al., in validated batches."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import optimize
 from scipy.stats import qmc
 
+from priorscope.analyses.region import Region
 from priorscope.analyses.scales import judged
 from priorscope.core.statistics import in_units
 from priorscope.emulators.calibrated import Calibrated, neighbour_weights
@@ -17,6 +18,7 @@ _LEADING_STATISTICS = 6  # the worst few choose the new points
 _MAX_CONFIRMATIONS = 32
 # The emulator's own estimate of its error is itself noisy, so it must clear the tolerance by a margin.
 _MARGIN = 0.7
+_UNCLAIMED_LENIENCY = 5.0  # for a statistic that is only drawn beside the claims
 
 
 class Sample(NamedTuple):
@@ -43,21 +45,26 @@ class Learner:
         The scale of each statistic.
     baseline_unit
         Each statistic's unit at the baseline prior.
+    bounds
+        For each statistic, the emulated values that claims compare it with. If given, the tolerance applies
+        within a unit of them, and grows with the distance beyond.
     """
 
     def __init__(
         self,
         observe: Callable[[np.ndarray], Sample],
-        size: int,
+        region: Region,
         scales: Sequence[str],
         baseline_unit: np.ndarray,
         seed: int,
+        bounds: Sequence[Sequence[float]] | None = None,
     ) -> None:
-        self._observe, self._size, self._scales, self._baseline_unit = observe, size, scales, baseline_unit
+        self._observe, self._region, self._scales, self._baseline_unit = observe, region, scales, baseline_unit
+        self._size, self._bounds = len(region.labels), bounds
         self._random = np.random.default_rng(seed)
         # Drawn in a power of two, as Sobol's balance needs, and handed out in order.
-        self._filling = qmc.Sobol(size, rng=self._random).random_base2(13)
-        self._probes, self._filling = self._filling[-_PROBES:], self._filling[:-_PROBES]
+        self._filling = region.fill(qmc.Sobol(self._size, rng=self._random).random_base2(13))
+        self.probes, self._filling = self._filling[-_PROBES:], self._filling[:-_PROBES]
         self.sample: Sample
         self.emulators: list[Calibrated] = []
         self.error = np.full(len(scales), np.inf)
@@ -73,7 +80,7 @@ class Learner:
             count = min(max(6, 2 * (len(self.sample.x) // 5)), left)
             filling = (count + 1) // 2 if active else count
             self._add(np.vstack([self._next_filling(filling), self._most_uncertain(count - filling)]), filling)
-        if active and self.error.max() <= tolerance:
+        if active and self._bounds is None and self.error.max() <= tolerance:
             self._confirm_extremes(tolerance, min(_MAX_CONFIRMATIONS, budget - len(self.sample.x)))
 
     def _next_filling(self, count: int) -> np.ndarray:
@@ -81,14 +88,17 @@ class Learner:
         return points
 
     def _add(self, x: np.ndarray, filling: int) -> None:
-        """Fit at ``x``, test the emulators there, then learn from it. The first ``filling`` rows are unselected."""
-        new, statistics = self._observe(x), range(len(self._scales))
+        self.absorb(self._observe(x), filling)
+
+    def absorb(self, new: Sample, filling: int = 0) -> None:
+        """Test the emulators on new fits, then learn from them. The first ``filling`` rows are unselected."""
+        x, statistics = new.x, range(len(self._scales))
         if not self.emulators:
             self.sample = new
             self.emulators = [Calibrated.fit(new.observations(at), None, np.zeros(0)) for at in statistics]
             return
         self.sample = Sample(*(np.concatenate(pair) for pair in zip(self.sample, new, strict=True)))
-        units, probe_units = self._units(x), self._units(self._probes)
+        units, probe_units = self._units(x), self._units(self.probes)
         for at in statistics:
             scale, seen, noise = self._scales[at], new.y[:, at, 0], new.noise[:, at, 0, 0]
             mean, se = self.emulators[at].predict(x, calibrated=False)
@@ -98,7 +108,7 @@ class Learner:
             )
             if filling:
                 squares = in_units(np.where(miss == 0, 0.0, miss**2 - noise), units[:, at] ** 2)
-                claimed = np.mean(in_units(self._judged_error(at, self._probes), probe_units[:, at]) ** 2)
+                claimed = np.mean(in_units(self._judged_error(at, self.probes), probe_units[:, at]) ** 2)
                 # Selected points are the hardest, so they may miss by twice as much.
                 worst = np.max([squares[:filling].mean(), squares.mean() / 4, claimed / _MARGIN**2])
                 self.error[at] = np.sqrt(np.nan_to_num(worst, nan=np.inf, posinf=np.inf))
@@ -113,14 +123,22 @@ class Learner:
         """The smaller of the local and the baseline unit, but no less than a fifth of the region's median."""
         known = np.nan_to_num(self.sample.unit, nan=0.0, posinf=0.0)
         local = np.fmin(neighbour_weights(x, self.sample.x) @ known, self._baseline_unit)
-        return np.maximum(local, np.median(known, axis=0) / 5)
+        units = np.maximum(local, np.median(known, axis=0) / 5)
+        for at, bounds in enumerate(self._bounds or ()):
+            if len(bounds):
+                gaps = np.abs(self.emulators[at].mean(x)[:, None] - np.array(bounds))
+                units[:, at] = np.fmax(units[:, at], gaps.min(1))
+            else:
+                units[:, at] *= _UNCLAIMED_LENIENCY
+        return units
 
     def _most_uncertain(self, count: int) -> np.ndarray:
         """Greedily, the candidates of highest predictive variance given those already chosen."""
         if not count:
             return np.empty((0, self._size))
         # Stretching the cube puts candidates on its faces and corners, where emulators are weakest.
-        candidates = (1.4 * self._random.random((max(_CANDIDATES, 2 * count), self._size)) - 0.2).clip(0, 1)
+        stretched = 1.4 * self._random.random((max(_CANDIDATES, 2 * count), self._size)) - 0.2
+        candidates = self._region.fill(stretched.clip(0, 1))
         units, covariances = self._units(candidates), []
         for at in np.argsort(-self.error)[:_LEADING_STATISTICS]:
             relevance = in_units(
@@ -142,7 +160,7 @@ class Learner:
         """Fit where each statistic peaks, if it is uncertain there: the range is what gets reported."""
         doubts: dict[tuple[float, ...], float] = {}
         for at, emulator in enumerate(self.emulators):
-            points = extremes(emulator, self._probes)
+            points = extremes(emulator, self.probes, self._region)
             errors = in_units(self._judged_error(at, points), self._units(points)[:, at])
             doubts.update(
                 (tuple(point), error) for point, error in zip(points, errors, strict=True) if error > tolerance / 2
@@ -152,11 +170,15 @@ class Learner:
             self._add(np.array(points_to_fit), 0)
 
 
-def extremes(emulator: Calibrated, probes: np.ndarray) -> np.ndarray:
-    """Where in the unit cube the emulator's mean is lowest and highest, shaped (2, p)."""
-    values = emulator.predict(probes, calibrated=False)[0]
+def extremes(emulator: Calibrated, probes: np.ndarray, region: Region) -> np.ndarray:
+    """Where in the region's cube the emulator's mean is lowest and highest, shaped (2, p)."""
+    values = emulator.mean(probes)
     if not np.ptp(values) > 0:
         return probes[:2]
+
+    solver: dict[str, Any] = {"method": "L-BFGS-B", "options": {"maxfun": 60}}
+    if region.simplex:
+        solver = {"method": "SLSQP", "constraints": optimize.LinearConstraint(np.ones(probes.shape[1]), ub=1.0)}
 
     def climb(start: np.ndarray, sign: float) -> optimize.OptimizeResult:
         def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
@@ -164,12 +186,11 @@ def extremes(emulator: Calibrated, probes: np.ndarray) -> np.ndarray:
             columns[0] -= values[0]
             return sign * columns[0] / values.std(), sign * columns[1:] / values.std()
 
-        return optimize.minimize(
-            objective, start, jac=True, method="L-BFGS-B", bounds=[(0, 1)] * len(start), options={"maxfun": 60}
-        )
+        return optimize.minimize(objective, start, jac=True, bounds=[(0, 1)] * len(start), **solver)
 
     def best(sign: float) -> np.ndarray:
         starts = probes[np.argsort(sign * values)[[0, 4, 16]]]
-        return min((climb(start, sign) for start in starts), key=lambda result: result.fun).x
+        x = min((climb(start, sign) for start in starts), key=lambda result: result.fun).x.clip(0, 1).round(12)
+        return x / max(x.sum(), 1.0) if region.simplex else x
 
     return np.array([best(1.0), best(-1.0)])

@@ -7,13 +7,18 @@ from typing import Any
 import xarray as xr
 
 from priorscope.analyses.evidence import Evidence
+from priorscope.analyses.explore import Exploration
 from priorscope.analyses.fit import Fit
 from priorscope.analyses.result import FORMAT_VERSION, Result
 from priorscope.analyses.sensitivity import Sensitivity
+from priorscope.analyses.spectrum import Spectrum
 from priorscope.analyses.surface import Manifold
 from priorscope.analyses.sweep import Sweep
+from priorscope.analyses.verdicts import Check
 
-_KINDS: dict[str, type[Result]] = {result.kind: result for result in (Evidence, Fit, Manifold, Sensitivity, Sweep)}
+_KINDS: dict[str, type[Result]] = {
+    result.kind: result for result in (Check, Evidence, Exploration, Fit, Manifold, Sensitivity, Spectrum, Sweep)
+}
 
 
 def load(path: str | os.PathLike[str]) -> Any:

@@ -1,8 +1,8 @@
 """A box of hyperparameter values, and its map to the unit cube."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,12 +17,23 @@ _CORNER_DIMENSIONS = 8
 
 @dataclass(frozen=True)
 class Region:
-    """Axes with their limits in natural units. A positive hyperparameter's axis is logarithmic."""
+    """Axes with their limits in natural units. A positive hyperparameter's axis is logarithmic.
+
+    A ``simplex`` is the part of the unit cube whose coordinates, the weights of a mix, sum to at most 1.
+    """
 
     labels: tuple[str, ...]
     low: np.ndarray
     high: np.ndarray
     log: np.ndarray
+    simplex: bool = False
+
+    def fill(self, uniform: np.ndarray) -> np.ndarray:
+        """Points spread evenly over the region, in cube coordinates, from rows spread evenly over the cube."""
+        return np.diff(np.sort(uniform), prepend=0.0) if self.simplex else uniform
+
+    def contains(self, x: np.ndarray) -> np.ndarray:
+        return x.sum(-1) <= (1 + 1e-9 if self.simplex else np.inf)
 
     def _warp(self, values: np.ndarray) -> np.ndarray:
         return np.where(self.log, np.log(np.where(self.log, values, 1.0)), values)
@@ -57,11 +68,23 @@ class Region:
                 f"{self.labels[at]} = {values[row, at]:g} is outside the region ({self.low[at]:g}, {self.high[at]:g}), "
                 "where the manifold has not been tested. Give a value inside, or build a wider manifold."
             )
+        for row in np.flatnonzero(~self.contains(values))[:1]:
+            raise ValueError(f"The weights {values[row].tolist()} sum to more than 1; the first prior takes the rest.")
         return values
 
 
-def read_region(model: Model, limits: Mapping[str, Any]) -> tuple[Region, tuple[tuple[int, ...], ...]]:
-    """Check a user's region against the model. Also returns the entries of θ that each axis sets."""
+class Chart(NamedTuple):
+    """The priors of a region, as functions of rows of its unit cube."""
+
+    region: Region
+    directions: tuple[tuple[int, ...], ...]  # the entries of θ that move, grouped if they move as one
+    priors: Callable[[np.ndarray], np.ndarray]  # (rows, θ)
+    tangents: Callable[[np.ndarray], np.ndarray]  # (rows, axes, directions): each direction's rate along each axis
+    centre: np.ndarray  # the baseline's natural coordinates; NaN where it has none
+
+
+def read_region(model: Model, limits: Mapping[str, Any]) -> Chart:
+    """Check a user's region against the model."""
     if not isinstance(limits, Mapping) or not limits:
         raise ValueError(f"A region maps labels to (low, high), such as {{'beta.scale': (0.1, 10)}}; got {limits!r}.")
     if len(limits) > MAX_DIMENSIONS:
@@ -74,7 +97,7 @@ def read_region(model: Model, limits: Mapping[str, Any]) -> tuple[Region, tuple[
         for at in entries:
             if claimed.setdefault(at, label) != label:
                 raise ValueError(f"{claimed[at]!r} and {label!r} both vary {model.space.labels[at]}. Keep one.")
-    low, high = np.array([_limits(label, pair) for label, pair in limits.items()]).T
+    low, high = np.array([read_limits(label, pair) for label, pair in limits.items()]).T
     log = np.array([np.all((model.space.low[[*at]] >= 0) & np.isinf(model.space.high[[*at]])) for at in directions])
 
     # Valid sets are convex, so valid corners make a valid box.
@@ -86,10 +109,18 @@ def read_region(model: Model, limits: Mapping[str, Any]) -> tuple[Region, tuple[
         corners = np.vstack(
             [alone, 1 - alone, np.random.default_rng(0).integers(2, size=(2**_CORNER_DIMENSIONS, size))]
         )
-    for theta in place(model.theta, directions, np.asarray(np.where(corners, high, low))):
+    region = Region(tuple(limits), low, high, log)
+    chart = Chart(
+        region,
+        directions,
+        lambda x: place(model.theta, directions, region.from_cube(x)),
+        lambda x: region.stretch(region.from_cube(x))[..., None] * np.eye(size),
+        np.array([model.theta[at[0]] if np.ptp(model.theta[[*at]]) == 0 else np.nan for at in directions]),
+    )
+    for theta in chart.priors(corners):
         if fault := model.definition.fault(theta):
             raise ValueError(f"The region includes invalid priors: {fault}. Narrow it.")
-    return Region(tuple(limits), low, high, log), directions
+    return chart
 
 
 def place(theta: np.ndarray, directions: tuple[tuple[int, ...], ...], values: np.ndarray) -> np.ndarray:
@@ -100,7 +131,7 @@ def place(theta: np.ndarray, directions: tuple[tuple[int, ...], ...], values: np
     return thetas
 
 
-def _limits(label: str, pair: Any) -> np.ndarray:
+def read_limits(label: str, pair: Any) -> np.ndarray:
     limits = as_floats(pair, f"The limits of {label!r}")
     if limits.shape != (2,) or not np.isfinite(limits).all():
         raise ValueError(f"The region of {label!r} must be two finite numbers, (low, high); got {pair!r}.")

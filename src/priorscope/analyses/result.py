@@ -1,8 +1,11 @@
 """What all results share: labelled data, a printed summary, and one file format."""
 
 import os
+import platform
 import uuid
 from abc import ABC, abstractmethod
+from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -26,6 +29,11 @@ class Result(ABC):
 
     @abstractmethod
     def __str__(self) -> str: ...
+
+    @property
+    def converged(self) -> bool:
+        """Whether every fit passed its diagnostics."""
+        return bool(self.data["ok"].all())
 
     def __repr__(self) -> str:
         return str(self)
@@ -53,12 +61,27 @@ class Result(ABC):
         return path
 
 
+@cache
+def _versions() -> str:
+    packages = [f"{name} {version(name)}" for name in ("jax", "numpyro", "blackjax", "numpy", "scipy")]
+    return "\n".join([f"priorscope {__version__}", *packages, f"Python {platform.python_version()}"])
+
+
 def record(model: Model, seed: int, variables: dict[str, Any], coords: dict[str, Any], **attrs: Any) -> xr.Dataset:
     """A result's data, with the baseline prior and what else it takes to repeat the run."""
+    provenance = {
+        "model": model.definition.title,
+        "parameterisation": "\n".join(model.definition.parameterisation),
+        "notes": "\n".join(model.definition.notes),
+        "data_hash": model.definition.data_hash,
+        "seed": str(seed),
+        "priorscope_version": __version__,
+        "versions": _versions(),
+    }
     return xr.Dataset(
         {**variables, "baseline": ("baseline_hyper", model.theta.copy())},
         {**coords, "baseline_hyper": np.array(model.space.labels, str)},
-        {"model": model.definition.title, "seed": str(seed), "priorscope_version": __version__, **attrs},
+        provenance | attrs,
     )
 
 

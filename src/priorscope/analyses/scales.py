@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -18,6 +19,11 @@ def scale_of(statistic: Statistic) -> str:
 
 def to_natural(scale: str, emulated: np.ndarray) -> np.ndarray:
     return special.ndtr(emulated) if scale == "probit" else np.exp(emulated) if scale == "log" else emulated
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def from_natural(scale: str, value: Any) -> np.ndarray:
+    return special.ndtri(value) if scale == "probit" else np.log(value) if scale == "log" else np.asarray(value)
 
 
 def natural_error(scale: str, emulated: np.ndarray, se: np.ndarray) -> np.ndarray:
@@ -64,7 +70,7 @@ def to_emulated(statistics: tuple[Statistic, ...], estimates: Estimates) -> tupl
         scale, value = scale_of(statistic), y[:, at, 0].clip(1e-300)
         if scale == "linear":
             continue
-        emulated = np.log(value) if scale == "log" else special.ndtri(value)
+        emulated = from_natural(scale, value)
         rate = 1 / value if scale == "log" else math.sqrt(2 * math.pi) * np.exp(emulated**2 / 2)
         y[:, at] *= rate[:, None]
         y[:, at, 0] = emulated

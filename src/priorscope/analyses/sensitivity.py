@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from priorscope.analyses.fit import Fit
+from priorscope.analyses.existing import existing_draws, is_fit
 from priorscope.analyses.result import Result, describe_run, diagnostics, record
 from priorscope.analyses.text import MAX_ROWS, number, table, with_error
 from priorscope.core.checks import between
@@ -90,7 +90,7 @@ class Sensitivity(Result):
             notes.append(_UNSEEN)
         return "\n".join(
             [
-                f"Prior sensitivity of {self.data.attrs['model']}",
+                f"{self.data.attrs['title']} of {self.data.attrs['model']}",
                 describe_run(self.data),
                 "",
                 "Most influential hyperparameters",
@@ -114,10 +114,21 @@ def _scaled(row: pd.Series) -> str:
     return f"{row['scaled']:+.3f} ± {row['scaled_mcse']:.3f}" if abs(row["scaled"]) < 1e4 else number(row["scaled"])
 
 
+def select_hypers(model: Model, hypers: str | Iterable[str] | None) -> tuple[list[int], np.ndarray]:
+    """The entries of θ that ``hypers`` names, all by default, and which of them are only structure."""
+    space = model.space
+    labels = space.blocks if hypers is None else [hypers] if isinstance(hypers, str) else hypers
+    entries = list(dict.fromkeys(int(at) for label in labels for at in space.indices(label)))
+    if not entries:
+        raise ValueError("There is no hyperparameter to differentiate in. For a NumPyro model, name some with hypers=.")
+    return entries, np.array([hypers is None and space.owners[at] in model.definition.structural for at in entries])
+
+
 def sensitivity(
-    model_or_fit: Model | Fit,
+    model_or_fit: Any,
     statistics: str | Iterable[str] | None = None,
     *,
+    model: Model | None = None,
     hypers: str | Iterable[str] | None = None,
     estimator: str = "auto",
     precision: float = 0.01,
@@ -131,7 +142,9 @@ def sensitivity(
     Parameters
     ----------
     model_or_fit
-        A model, or a fit whose draws are then used as they are.
+        A model; or a fit of ours, a NumPyro ``MCMC`` or ArviZ draws, which are then used with no refit.
+    model
+        The model that ArviZ draws, or a loaded fit, came from.
     hypers
         Names or labels to restrict the Jacobian to.
     estimator
@@ -143,26 +156,28 @@ def sensitivity(
     draws
         A fixed number of draws instead, rounded up to a multiple of 2,048.
     """
-    model, sampled = _source(model_or_fit, estimator, method, draws)
+    given = None
+    if is_fit(model_or_fit) or model is not None:
+        if estimator == "pathwise" or method != "auto" or draws is not None:
+            raise ValueError(
+                "A fit's draws are used as they are. To set method, draws or estimator='pathwise', pass the model."
+            )
+        given = existing_draws(model_or_fit, model)
+    model = given.model if given else require_model(model_or_fit, "sensitivity")
     parsed, space = model.statistics(statistics), model.space
-    labels = space.blocks if hypers is None else [hypers] if isinstance(hypers, str) else hypers
-    entries = list(dict.fromkeys(int(at) for label in labels for at in space.indices(label)))
-    if not entries:
-        raise ValueError("There is no hyperparameter to differentiate in. For a NumPyro model, name some with hypers=.")
+    entries, structural = select_hypers(model, hypers)
     question = Question(parsed, tuple((at,) for at in entries))
-    shape = {} if sampled is None else dict(zip(("chains", "draws"), sampled.z.shape, strict=False))
-    plan = make_plan(model, question, method, estimator, **shape)
+    if given:
+        plan = make_plan(model, question, "nuts", estimator, *given.draws.z.shape[:2])
+    else:
+        plan = make_plan(model, question, method, estimator)
     target = between(precision, "precision", 0)
     hyper_units = model.hyper_units()[entries]
     # Structure is not ranked, so its derivatives do not set the effort.
-    structural = np.array([hypers is None and space.owners[at] in model.definition.structural for at in entries])
     effort = rounds_for(draws, Precision(target, np.where(structural, 0.0, hyper_units), min_rounds=2))
 
     with engine(plan, seed=seed, progress=progress, title="sensitivity", total=1) as running:
-        if isinstance(model_or_fit, Fit):
-            estimates = running.reduce(model.theta, sampled, model_or_fit.data["method"].item())
-        else:
-            estimates = running.evaluate(model.theta[None], effort)
+        estimates = running.reduce(model.theta, given) if given else running.evaluate(model.theta[None], effort)
     estimate, mcse, unit = estimates.estimate[0], estimates.mcse[0], estimates.unit[0]
     scaled, scaled_mcse = (in_units(array[:, 1:] * hyper_units, unit[:, None]) for array in (estimate, mcse))
     grid = ("statistic", "hyper")
@@ -180,17 +195,4 @@ def sensitivity(
     }
     coords = {"statistic": [statistic.label for statistic in parsed], "hyper": [space.labels[at] for at in entries]}
     used = "exact" if estimates.method[0] == "exact" else plan.estimator
-    return Sensitivity(record(model, seed, variables, coords, estimator=used, notes="\n".join(model.definition.notes)))
-
-
-def _source(model_or_fit: Any, estimator: str, method: str, draws: int | None) -> tuple[Model, Any]:
-    """The model, and the draws if a fit was given."""
-    if not isinstance(model_or_fit, Fit):
-        return require_model(model_or_fit, "sensitivity"), None
-    if model_or_fit.source is None:
-        raise ValueError("A loaded fit has no model to differentiate. Pass the model instead.")
-    if estimator == "pathwise" or method != "auto" or draws is not None:
-        raise ValueError(
-            "A fit's draws are used as they are. To set method, draws or estimator='pathwise', pass the model."
-        )
-    return model_or_fit.source
+    return Sensitivity(record(model, seed, variables, coords, estimator=used, title="Prior sensitivity"))

@@ -6,15 +6,19 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from scipy.spatial import KDTree
 from scipy.special import ndtri
 
 from priorscope.analyses.learning import extremes
+from priorscope.analyses.level_sets import level_set
 from priorscope.analyses.region import Region
 from priorscope.analyses.result import Result
-from priorscope.analyses.scales import judged, natural_error, to_natural
+from priorscope.analyses.scales import from_natural, judged, natural_error, to_natural
+from priorscope.analyses.sobol import sobol_indices
 from priorscope.analyses.text import MAX_ROWS, number, table, with_error
+from priorscope.core.checks import between
 from priorscope.core.labels import choose
 from priorscope.core.statistics import in_units
 from priorscope.emulators.calibrated import Calibrated
@@ -30,6 +34,7 @@ class Manifold(Result):
     """
 
     kind = "manifold"
+    _title = "Sensitivity manifold"
 
     @property
     def converged(self) -> bool:
@@ -38,9 +43,13 @@ class Manifold(Result):
 
     @cached_property
     def region(self) -> Region:
-        return Region(
-            tuple(self.data["hyper"].values.tolist()), *(self.data[name].values for name in ("low", "high", "log"))
-        )
+        low, high, log = (self.data[name].values for name in ("low", "high", "log"))
+        return Region(tuple(self.data["hyper"].values.tolist()), low, high, log, bool(self.data["simplex"]))
+
+    @cached_property
+    def _default(self) -> np.ndarray:
+        """Where an axis that is not mentioned stays: at the baseline, or at no weight."""
+        return np.zeros(len(self.region.labels)) if self.region.simplex else self.data["centre"].values
 
     @cached_property
     def _design(self) -> np.ndarray:
@@ -76,7 +85,7 @@ class Manifold(Result):
         ``points`` maps labels to equal-length arrays; an axis that is left out stays at the baseline.
         ``resolved`` is false next to a fit that did not converge.
         """
-        values, places = self.region.points(points, self.data["centre"].values), self._places(statistics)
+        values, places = self.region.points(points, self._default), self._places(statistics)
         x = self.region.to_cube(values)
         columns = zip(*(self._predict(at, x) for at in places), strict=True)
         variables = {
@@ -115,8 +124,10 @@ class Manifold(Result):
         return xr.Dataset(variables | {"span": ("statistic", span)}, coords)
 
     def _extremes(self, at: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        probes = np.vstack([self._design, np.random.default_rng(0).random((256, self._design.shape[1]))])
-        x = extremes(self._emulators[at], probes)
+        uniform = np.random.default_rng(0).random((256, self._design.shape[1]))
+        probes = np.vstack([self.region.fill(uniform), np.unique(self.region.fill(uniform.round()), axis=0)])
+        x = extremes(self._emulators[at], np.vstack([self._design, probes]), self.region)
+        elsewhere, elsewhere_se, _ = self._predict(at, probes)
         value, se, _ = self._predict(at, x)
         fitted, mcse, ok = (self.data["value"].values[:, at], self.data["mcse"].values[:, at], self.data["ok"].values)
         for end, sign in enumerate((-1, 1)):
@@ -128,7 +139,58 @@ class Manifold(Result):
                     np.hypot(mcse[best], max(sign * (value[end] - fitted[best]), 0)),
                     self._design[best],
                 )
+            # The extreme may lie at a place that the emulator knows less well.
+            se[end] = max(se[end], np.max(elsewhere_se + sign * (elsewhere - value[end]) / 2))
         return value, se, self.region.from_cube(x)
+
+    def level_set(self, level: float, statistic: str | None = None) -> pd.DataFrame:
+        """The priors at which a statistic (the first, by default) equals ``level``: a column per axis, and ``se``.
+
+        Over one axis these are the crossings in order, with ``se`` in that axis's units. Over two they trace
+        the contour, whose connected parts are numbered by ``piece``; over more they are a sample of it. There,
+        ``se`` is the error across the set, as a fraction of the region's side.
+        """
+        at = self._places(statistic)[0]
+        emulated = from_natural(self.data["scale"].values[at], between(level, "level", -np.inf))
+        x, se, piece = level_set(self._emulators[at], float(emulated), self.region)
+        values = self.region.from_cube(x)
+        frame = pd.DataFrame(values, columns=list(self.region.labels))
+        frame["se"] = se * self.region.stretch(values)[:, 0] if x.shape[1] == 1 else se
+        frame["resolved"] = self._predict(at, x)[2] if len(x) else np.zeros(0, bool)
+        return frame.assign(piece=piece) if x.shape[1] == 2 else frame
+
+    def sobol(self, statistics: str | Iterable[str] | None = None) -> xr.Dataset:
+        """Each axis's share in a statistic's variance, over priors spread evenly on the region's axes.
+
+        It holds ``first``, an axis alone, and ``total``, with all its interactions (statistic, hyper); and
+        ``interaction``, all that involves both of a pair (statistic, hyper, other), for the eight leading axes.
+        Each has an ``_se``, which counts the emulator's error too.
+        """
+        if self.region.simplex:
+            raise ValueError("Sobol indices need axes that vary independently, and the weights of a mix do not.")
+        places, labels = self._places(statistics), self.data["hyper"].values
+
+        def indices(at: int) -> dict[str, np.ndarray]:
+            scale, emulator = self.data["scale"].values[at], self._emulators[at]
+            return sobol_indices(
+                lambda x: to_natural(scale, emulator.mean(x)), lambda x: self._predict(at, x)[1], len(labels)
+            )
+
+        found, dims = list(map(indices, places)), ("statistic", "hyper", "other")
+        variables = {name: (dims[: 1 + array.ndim], [each[name] for each in found]) for name, array in found[0].items()}
+        return xr.Dataset(
+            variables, {"statistic": self.data["statistic"].values[places], "hyper": labels, "other": labels}
+        )
+
+    def _posterior_sd(self, at: int, x: np.ndarray) -> np.ndarray | None:
+        """The posterior sd of the quantity, if the statistic is its mean."""
+        sd = self.data["sd"].values[:, at]
+        usable = self.data["ok"].values & (sd > 0)
+        if self.data["form"].values[at] != "mean" or usable.sum() < 3:
+            return None
+        noise = np.full((usable.sum(), 1, 1), 0.02**2)
+        observed = Observations(self._design[usable], np.log(sd[usable, None]), noise)
+        return np.exp(Calibrated.fit(observed, None, np.zeros(0)).mean(x))
 
     def plot(
         self,
@@ -136,6 +198,8 @@ class Manifold(Result):
         statistics: str | Iterable[str] | None = None,
         hypers: str | Sequence[str] | None = None,
         at: Mapping[str, float] | None = None,
+        *,
+        levels: Mapping[str, Sequence[float]] | None = None,
     ) -> Any:
         """A matplotlib figure with a panel per statistic (the nine that move most, by default).
 
@@ -148,6 +212,8 @@ class Manifold(Result):
             The one or two axes to show. By default those along which each statistic moves most.
         at
             Where to hold the other axes. By default at the baseline, or as near to it as the region allows.
+        levels
+            Values to mark for each statistic: lines across a curve, or level sets on a contour plot.
         """
         from priorscope.plots.manifold import KINDS, Slice, plot_slices
 
@@ -161,10 +227,9 @@ class Manifold(Result):
             raise ValueError(
                 f"A {kind} plot shows {needed} distinct axes; this manifold has {', '.join(region.labels)}."
             )
-        centre = self.data["centre"].values
-        held = np.where(
-            np.isnan(centre), region.from_cube(np.full(len(centre), 0.5)), centre.clip(region.low, region.high)
-        )
+        centre, middle = self.data["centre"].values, region.from_cube(np.full(len(region.labels), 0.5))
+        held = np.where(np.isnan(self._default), middle, self._default.clip(region.low, region.high))
+        marked = {self._places(label)[0]: np.atleast_1d(values) for label, values in (levels or {}).items()}
         held = region.points(at, held)[0] if at else held
 
         def cut(place: int) -> Slice:
@@ -174,7 +239,9 @@ class Manifold(Result):
             line = np.linspace(0, 1, 400 if needed == 1 else 49)
             x = np.tile(region.to_cube(held), (len(line) ** needed, 1))
             x[:, shown] = np.stack(np.meshgrid(*[line] * needed), -1).reshape(-1, needed)
-            value, se, resolved = (array.reshape([len(line)] * needed) for array in self._predict(place, x))
+            value, se, resolved = self._predict(place, x)
+            value[~region.contains(x)] = se[~region.contains(x)] = np.nan
+            shape = [len(line)] * needed
             others = [axis for axis in range(len(held)) if axis not in shown]
             on_slice = np.array_equal(held[others], centre[others])
             return Slice(
@@ -182,12 +249,14 @@ class Manifold(Result):
                 [region.labels[axis] for axis in shown],
                 region.from_cube(np.tile(line[:, None], len(held))).T[shown],
                 region.log[shown],
-                value,
-                se,
-                resolved,
+                value.reshape(shape),
+                se.reshape(shape),
+                resolved.reshape(shape),
                 centre[shown] if on_slice else np.full(needed, np.nan),
                 None if others else self.data.isel(statistic=place, hyper=shown),
                 {region.labels[axis]: held[axis] for axis in others},
+                self._posterior_sd(place, x) if needed == 1 else None,
+                marked.get(place, np.zeros(0)),
             )
 
         places = self._places(statistics) if statistics is not None else sorted(self._by_movement()[:9])
@@ -206,7 +275,7 @@ class Manifold(Result):
                 label,
                 number(low),
                 number(high),
-                "varies" if np.isnan(centre) else number(centre),
+                "none" if np.isnan(centre) else number(centre),
                 "log" if log else "linear",
             ]
             for label, low, high, centre, log in zip(
@@ -230,7 +299,7 @@ class Manifold(Result):
             rows.append([label, baseline, *ends, f"{row['span'].item():.2f}"])
             places.append([label, *(f"({', '.join(map(number, row[end].values))})" for end in ("argmin", "argmax"))])
         lines = [
-            f"Sensitivity manifold of {data.attrs['model']}",
+            f"{self._title} of {data.attrs['model']}",
             self._verdict(),
             "",
             table(["axis", "low", "high", "baseline", "scale"], limits[:MAX_ROWS], "<>>><", len(limits)),
@@ -250,7 +319,8 @@ class Manifold(Result):
             self.data.attrs["tolerance"],
         )
         if self.converged:
-            return f"Converged with {fits} fits: validated error {error:.2g}, tolerance {tolerance:g}."
+            where = " near the claims' bounds" if self.data["lenient"] else ""
+            return f"Converged with {fits} fits: validated error {error:.2g}{where}, tolerance {tolerance:g}."
         causes = []
         if not (ok := self.data["ok"].values).all():
             failed = self.data["priors"].values[~ok]

@@ -1,6 +1,6 @@
 """``sweep``: statistics at many priors."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,9 @@ from priorscope.analyses.text import MAX_ROWS, table, with_error
 from priorscope.core.checks import between
 from priorscope.core.hypers import as_columns
 from priorscope.core.model import Model, require_model
+from priorscope.core.statistics import Statistic
 from priorscope.engine.question import Question
-from priorscope.engine.run import engine, make_plan, rounds_for
+from priorscope.engine.run import Engine, engine, make_plan, rounds_for
 from priorscope.engine.tally import Estimates, Precision
 
 MAX_SWEEP_ENTRIES = 2**27  # priors times statistics
@@ -38,6 +39,10 @@ class Sweep(Result):
             f"{count:,} {status}" for status, count in zip(*np.unique(data["status"], return_counts=True), strict=True)
         )
         lines = [f"Sweep of {data.attrs['model']} over {len(ok):,} priors: {counts}."]
+        if "weight_share" in data:
+            reweighted = int((data["method"] == "reweighted").sum())
+            refitted = int((data["status"] != "invalid").sum()) - reweighted
+            lines.append(f"{reweighted:,} reweighted, and {refitted:,} refitted as the fit's draws could not serve.")
         if ok.any():
             value, mcse = data["value"].values[ok], data["mcse"].values[ok]
             rows = [
@@ -82,8 +87,30 @@ def sweep(
     batch_size
         Priors per compiled call. By default it suits the device.
     """
-    require_model(model, "sweep")
-    parsed, columns = model.statistics(statistics), as_columns(priors, "priors")
+    effort = rounds_for(draws, Precision(between(precision, "precision", 0)))
+    return run_sweep(
+        require_model(model, "sweep"),
+        priors,
+        model.statistics(statistics),
+        lambda running, thetas: running.evaluate(thetas, effort),
+        method,
+        title="sweep",
+        seed=seed,
+        progress=progress,
+        batch_size=batch_size,
+    )
+
+
+def run_sweep(
+    model: Model,
+    priors: Mapping[str, Any],
+    parsed: tuple[Statistic, ...],
+    evaluate: Callable[[Engine, np.ndarray], Estimates],
+    method: str = "auto",
+    **options: Any,
+) -> Sweep:
+    """Pass the priors to ``evaluate`` a block at a time. ``options`` are the engine's."""
+    columns = as_columns(priors, "priors")
     count = len(next(iter(columns.values())))
     varied = list(dict.fromkeys(at for label in columns for at in model.space.indices(label)))
     if count * max(len(parsed), len(varied)) > MAX_SWEEP_ENTRIES:
@@ -91,15 +118,14 @@ def sweep(
             f"{count:,} priors by {max(len(parsed), len(varied)):,} statistics or hyperparameters is more than the "
             f"limit of {MAX_SWEEP_ENTRIES:,} entries. Split the sweep."
         )
-    effort = rounds_for(draws, Precision(between(precision, "precision", 0)))
     plan = make_plan(model, Question(parsed), method)
 
     parts, settings = [], []
-    with engine(plan, seed=seed, progress=progress, title="sweep", total=count, batch_size=batch_size) as running:
+    with engine(plan, total=count, **options) as running:
         for start in range(0, count, running.block_length):
             block = {label: column[start : start + running.block_length] for label, column in columns.items()}
             thetas = model.space.assign(np.tile(model.theta, (min(running.block_length, count - start), 1)), block)
-            parts.append(running.evaluate(thetas, effort))
+            parts.append(evaluate(running, thetas))
             settings.append(thetas[:, varied])
     estimates = Estimates.join(parts)
     grid = ("prior", "statistic")
@@ -116,4 +142,4 @@ def sweep(
         "hyper": [model.space.labels[at] for at in varied],
         "positive": ("hyper", model.space.low[varied] >= 0),
     }
-    return Sweep(record(model, seed, variables, coords))
+    return Sweep(record(model, options["seed"], variables, coords))

@@ -10,7 +10,7 @@ from numpyro.distributions import constraints as numpyro_constraints
 
 from priorscope.core.density import Arrays, Density, FunctionDensity, bijection
 from priorscope.core.hypers import POSITIVE, REAL, Domain, HyperSpace, as_floats
-from priorscope.core.inputs import Rebuild, non_finite, with_traced_data
+from priorscope.core.inputs import Rebuild, fingerprint, non_finite, with_traced_data
 from priorscope.core.labels import Block, Pattern, unknown
 from priorscope.core.runtime import once
 
@@ -31,6 +31,8 @@ class Definition:
     theta: np.ndarray  # the baseline prior
     start: np.ndarray  # an unconstrained point of finite density
     quantities: Mapping[str, Block]
+    data_hash: str
+    parameterisation: tuple[str, ...]  # a line per prior, naming its family and arguments
     minor: frozenset[str] = frozenset()  # quantities left out of the default statistics
     structural: frozenset[str] = frozenset()  # hyperparameters left out of the rankings
     notes: tuple[str, ...] = ()
@@ -149,7 +151,8 @@ def define_from_functions(
         name: labelled_block(name, value.shape, coords, support_pattern(supports.get(name)))
         for name, value in parameters.items()
     }
-    return Definition("JAX model", density, arrays, space, theta, start, quantities)
+    laws = (f"{', '.join(parameters)} ~ the model's own log_prior({', '.join(hypers)})",)
+    return Definition("JAX model", density, arrays, space, theta, start, quantities, fingerprint(data), laws)
 
 
 def lay_out(

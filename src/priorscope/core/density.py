@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -37,6 +38,7 @@ class Density(ABC):
 
     gibbs: Gibbs | None = None
     closed_form: ClosedForm | None = None
+    normalised: bool | None = None  # whether the prior's mass is the same at all hyperparameters, if that is known
 
     def __init__(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
         self.shapes = dict(shapes)
@@ -48,7 +50,7 @@ class Density(ABC):
         self.spreads = once(self._spreads)
         self.locate = once(self.unconstrain)
 
-    def split(self, z: jax.Array) -> Arrays:
+    def split(self, z: Any) -> Arrays:
         """Each parameter's unconstrained array."""
         arrays, start = {}, 0
         for name, shape in self.shapes.items():
@@ -63,6 +65,10 @@ class Density(ABC):
 
     @abstractmethod
     def _evaluate(self, z: jax.Array, hypers: Arrays, data: Any) -> Evaluation: ...
+
+    @abstractmethod
+    def prior_terms(self, free: Arrays, hypers: Arrays, data: Any) -> Arrays:
+        """The log prior in natural coordinates, as named terms, at each parameter's unconstrained array."""
 
     @abstractmethod
     def _spreads(self, z: jax.Array, hypers: Arrays, data: Any) -> Arrays:
@@ -104,7 +110,8 @@ class FunctionDensity(Density):
     Parameters
     ----------
     log_prior, log_likelihood
-        ``f(parameters, hypers)`` and ``g(parameters, data)``; their outputs are summed.
+        ``f(parameters, hypers)`` and ``g(parameters, data)``; their outputs are summed. ``f`` may return
+        a dict of terms.
     shapes, supports
         Each parameter's unconstrained shape, and its support unless that is the real line.
     quantities
@@ -128,12 +135,23 @@ class FunctionDensity(Density):
         closed_form: ClosedForm | None = None,
     ) -> None:
         super().__init__(shapes)
-        self._log_prior, self._log_likelihood, self._supports = log_prior, log_likelihood, dict(supports)
+        self._given_prior, self._log_likelihood, self._supports = log_prior, log_likelihood, dict(supports)
         self._quantities, self._known_spreads = quantities, spreads
         self.gibbs, self.closed_form = gibbs, closed_form
 
-    def _constrain(self, z: jax.Array, hypers: Arrays) -> tuple[Arrays, jax.Array]:
-        parameters, log_jacobian = self.split(z), jnp.zeros(())
+    def _terms(self, parameters: Arrays, hypers: Arrays) -> Arrays:
+        terms = self._given_prior(dict(parameters), dict(hypers))
+        terms = terms if isinstance(terms, Mapping) else {"prior": terms}
+        return {name: jnp.sum(term).astype(float) for name, term in terms.items()}
+
+    def _log_prior(self, parameters: Arrays, hypers: Arrays) -> jax.Array:
+        return sum(self._terms(parameters, hypers).values(), jnp.zeros(()))
+
+    def prior_terms(self, free: Arrays, hypers: Arrays, data: Any) -> Arrays:
+        return self._terms(self._constrain(free, hypers)[0], hypers)
+
+    def _constrain(self, unconstrained: Arrays, hypers: Arrays) -> tuple[Arrays, jax.Array]:
+        parameters, log_jacobian = dict(unconstrained), jnp.zeros(())
         for name, support in self._supports.items():
             transform, free = bijection(support, hypers), parameters[name]
             parameters[name] = transform(free)
@@ -141,9 +159,9 @@ class FunctionDensity(Density):
         return parameters, log_jacobian
 
     def _evaluate(self, z: jax.Array, hypers: Arrays, data: Any) -> Evaluation:
-        parameters, log_jacobian = self._constrain(z, hypers)
+        parameters, log_jacobian = self._constrain(self.split(z), hypers)
         return Evaluation(
-            jnp.sum(self._log_prior(dict(parameters), dict(hypers))) + log_jacobian,
+            self._log_prior(parameters, hypers) + log_jacobian,
             jnp.sum(self._log_likelihood(dict(parameters), data)).astype(z.dtype),
             parameters | (self._quantities(parameters, data) if self._quantities else {}),
         )
@@ -155,17 +173,16 @@ class FunctionDensity(Density):
         }
         if self._known_spreads:
             return known | self._known_spreads(hypers)
-        parameters, _ = self._constrain(z, hypers)
-
-        def log_prior(varied: Arrays) -> jax.Array:
-            return jnp.sum(self._log_prior(dict(parameters), varied)).astype(z.dtype)
-
+        log_prior = partial(self._log_prior, self._constrain(self.split(z), hypers)[0])
         return known | {name: curvature_spread(log_prior, hypers, name) for name in hypers.keys() - known.keys()}
 
     def log_density(self, parameters: Arrays, hypers: Arrays, data: Any) -> jax.Array:
-        return jnp.sum(self._log_prior(parameters, hypers)) + jnp.sum(self._log_likelihood(parameters, data))
+        return self._log_prior(parameters, hypers) + jnp.sum(self._log_likelihood(parameters, data))
 
     def unconstrain(self, parameters: Arrays, hypers: Arrays, data: Any) -> jax.Array:
+        # A quantity that replaces a parameter holds the parameter in its leading entries.
+        shapes = jax.eval_shape(self._constrain, self.split(jnp.zeros(self.size)), hypers)[0]
+        parameters = {name: parameters[name][tuple(map(slice, shape.shape))] for name, shape in shapes.items()}
         free = parameters | {
             name: bijection(support, hypers).inv(parameters[name]) for name, support in self._supports.items()
         }

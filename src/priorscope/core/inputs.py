@@ -1,5 +1,6 @@
-"""A user's data: which parts become arguments of compiled programs, and which are not finite."""
+"""A user's data: which parts become arguments of compiled programs, which are not finite, and their hash."""
 
+import hashlib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -41,6 +42,20 @@ def with_traced_data(tree: Any, build: Callable[[list[np.ndarray], Rebuild], T])
         return build([leaves[at] for at in places], rebuild)
     except _NEEDS_VALUES:
         return build([], rebuild)
+
+
+def fingerprint(tree: Any) -> str:
+    """The SHA-256 of the shapes and float64 values of the numbers in ``tree``, and of its text."""
+    digest = hashlib.sha256()
+    for leaf in jax.tree.leaves(tree):
+        columns = [column for _, column in leaf.items()] if hasattr(leaf, "columns") else [leaf]
+        for column in columns:
+            if isinstance(column, str | int | float | np.generic | np.ndarray | jax.Array) or hasattr(column, "iloc"):
+                values = np.asarray(column)
+                digest.update(repr(values.shape).encode())
+                numeric = values.dtype.kind in "biuf"
+                digest.update(values.astype("<f8").tobytes() if numeric else repr(values.tolist()).encode())
+    return digest.hexdigest()
 
 
 def non_finite(tree: Any, root: str = "") -> str | None:

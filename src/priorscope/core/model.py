@@ -15,6 +15,7 @@ from priorscope.core.dataflow import Dataflow
 from priorscope.core.definition import Definition, define_from_functions
 from priorscope.core.density import Arrays
 from priorscope.core.labels import Block, unknown
+from priorscope.core.powers import with_powers
 from priorscope.core.runtime import float64
 from priorscope.core.statistics import Statistic, means_of, parse_statistics
 
@@ -38,6 +39,7 @@ class Model:
     ----------
     log_prior
         ``f(parameters, hypers)``. Both are dicts of arrays. Normalise it if you will ask for the evidence.
+        It may return a dict of terms by parameter name, which lets power-scaling tell them apart.
     log_likelihood
         ``g(parameters, data)``, pointwise or summed.
     init
@@ -133,6 +135,17 @@ class Model:
             model.quantities = model.quantities | {name: Block.of_shape(name, shape)}
         return model
 
+    @float64()
+    def with_powers(self, sites: str | Iterable[str] | None = None) -> "Model":
+        """A new model with the hyperparameters ``prior.power`` and ``likelihood.power``, both at 1.
+
+        ``sites`` names the priors to power; by default the top-level ones, so that centring makes no
+        difference. If there are several, each has a ``<site>.power`` too.
+        """
+        model = Model.from_definition(with_powers(self.definition, self.theta, sites))
+        model.quantities, model.derived = self.quantities, self.derived
+        return model
+
     def log_density(self, parameters: Mapping[str, Any], hypers: Mapping[str, Any] | None = None) -> jax.Array:
         """The log joint density, as a pure function for your own ``jit``, ``vmap`` and ``grad``.
 
@@ -170,6 +183,8 @@ class Model:
     @float64()
     def _require_proper_prior(self) -> None:
         """Refuse a prior whose density does not fall off along some unconstrained coordinate."""
+        if self.density.normalised is False:
+            raise ValueError("A powered prior is not normalised, so there is no evidence. Leave log_evidence out.")
         if self.definition.domains_complete:
             return
         start, hypers = self.definition.start, self.space.unflatten(self.theta)

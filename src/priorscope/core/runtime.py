@@ -62,7 +62,7 @@ def compiler_options(*, hot: bool) -> dict[str, Any]:
 @cache
 def _quick_codegen() -> dict[str, Any]:
     """One LLVM module per program and, where XLA still offers them, its older emitters: each saves about 40%."""
-    one_module = {"xla_cpu_parallel_codegen_split_count": 1}
+    one_module: dict[str, Any] = {"xla_cpu_parallel_codegen_split_count": 1}
     older_emitters = one_module | {"xla_cpu_use_fusion_emitters": False}
     try:
         jax.jit(lambda: ()).lower().compile(older_emitters)

@@ -58,6 +58,11 @@ class Calibrated:
                 )
         return self._centre + self._scale * means, self._scale * np.sqrt(variances)
 
+    def mean(self, x: np.ndarray) -> np.ndarray:
+        """The mean alone, which is much cheaper."""
+        chunks = [self._inner.mean(x[start : start + _CHUNK]) for start in range(0, len(x), _CHUNK)]
+        return self._centre + self._scale * np.concatenate([np.zeros(0), *chunks])
+
     def mean_and_gradient(self, x: np.ndarray) -> np.ndarray:
         """Shaped (rows, 1 + p)."""
         result = self._scale * self._inner.mean_and_gradient(x)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, optimize
+from scipy.spatial.distance import cdist
 
 from priorscope.emulators.observations import Observations
 from priorscope.emulators.zoom import Zoom, zooms_to_try
@@ -114,6 +115,17 @@ class MaternProcess:
         cross = self._cross(x)
         prior = self._variance + np.sum(_trend(x, 1) ** 2, axis=1)
         return cross @ self._weights, np.maximum(prior - np.sum(self._explained(cross) ** 2, axis=0), _JITTER * prior)
+
+    def mean(self, x: np.ndarray) -> np.ndarray:
+        x, (design, y, _) = self._mapped(x)[0], self._observed
+        weights = self._weights.reshape(y.shape)
+        s = math.sqrt(5) * cdist(x / self._lengths, design / self._lengths)
+        decay = np.exp(-s)
+        total = ((1 + s + s**2 / 3) * decay) @ weights[:, 0]
+        if y.shape[1] > 1:
+            pulls = weights[:, 1:] / self._lengths**2
+            total += 5 / 3 * np.einsum("ab,ab->a", (1 + s) * decay, x @ pulls.T - np.sum(design * pulls, axis=1))
+        return self._variance * total + _trend(x, 1) @ (_trend(design, y.shape[1]).T @ self._weights)
 
     def mean_and_gradient(self, x: np.ndarray) -> np.ndarray:
         x, rates = self._mapped(x)

@@ -21,6 +21,9 @@ class Emulator(Protocol):
     def predict(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean and variance at each row of ``x``."""
 
+    def mean(self, x: np.ndarray) -> np.ndarray:
+        """The mean alone."""
+
     def mean_and_gradient(self, x: np.ndarray) -> np.ndarray:
         """Shaped (rows, 1 + p)."""
 

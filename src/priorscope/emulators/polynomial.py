@@ -121,6 +121,9 @@ class SparsePolynomial:
         mean, spread = self._spread(x)
         return mean, np.sum(spread**2, axis=1) + self._misfit[0]
 
+    def mean(self, x: np.ndarray) -> np.ndarray:
+        return _basis(x, self._terms, 1) @ self._weights
+
     def mean_and_gradient(self, x: np.ndarray) -> np.ndarray:
         return (_basis(x, self._terms, 1 + x.shape[1]) @ self._weights).reshape(len(x), -1)
 

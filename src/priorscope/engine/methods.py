@@ -81,10 +81,14 @@ class Plan:
         tangents = question.directions if self.estimator == "pathwise" else None
         stages = []
         if method != "gibbs" and model.density.size <= MAX_DENSE:
-            stages.append(Stage("start", (self.chains,), (), self._start))
+            stages.append(self.search())
         needs = tuple(stage.name for stage in stages)
         stages.append(Stage("sample", (method, *shape, tangents), needs, lambda *args: self._sample(method, *args)))
         return [*stages, self.reduction()] if question.statistics else stages
+
+    def search(self) -> Stage:
+        """The stage that finds the modes and starts the chains."""
+        return Stage("start", (self.chains,), (), self._start)
 
     def reduction(self) -> Stage:
         """The stage from draws to an answer."""

@@ -15,12 +15,12 @@ from tqdm.auto import tqdm
 from priorscope.core.checks import whole_number
 from priorscope.core.model import Model
 from priorscope.core.runtime import float64
+from priorscope.engine.given import Given
 from priorscope.engine.methods import Job, Plan, choose_ladder
 from priorscope.engine.programs import Pipeline, cores, workers
 from priorscope.engine.question import Question
-from priorscope.engine.tally import Estimates, Precision, Tally
+from priorscope.engine.tally import OK, Estimates, Precision, Tally
 from priorscope.numerics.batching import STEP_ENTRIES
-from priorscope.numerics.chains import Draws, Mixing, mixing
 
 # One round of sampling. More precision means more rounds of the same compiled program.
 ROUND_CHAINS, ROUND_DRAWS = 8, 256
@@ -54,8 +54,9 @@ def make_plan(
     return Plan(model, question, ladder, "score" if estimator == "auto" else estimator, chains, draws)
 
 
-def stream_key(seed: int, theta: np.ndarray, rung: int, round_index: int) -> np.ndarray:
+def stream_key(seed: int, theta: np.ndarray, rung: int, round_index: int, series: int = 0) -> np.ndarray:
     """The random stream of one round. It depends on the prior and the seed, not on a place in the batch."""
+    rung += 1000 * series
     # Adding zero turns -0.0 into 0.0.
     message = f"{seed},{rung},{round_index},".encode() + (theta + 0.0).astype("<f8").tobytes()
     return np.frombuffer(hashlib.blake2b(message, digest_size=8).digest(), "<u4").astype(np.uint32)
@@ -84,30 +85,43 @@ class Engine:
         entries = len(question.statistics) * (1 + len(question.directions)) + self.plan.model.space.size
         return int(np.clip(_BLOCK_ENTRIES // entries, 1, 4096))
 
-    def evaluate(self, thetas: np.ndarray, precision: Precision) -> Estimates:
-        """Estimates at each row of ``thetas``. A prior that is invalid or fails is marked, and harms no other."""
-        return self._climb(thetas, precision, lambda outputs: None)[0]
+    def evaluate(self, thetas: np.ndarray, precision: Precision, series: int = 0) -> Estimates:
+        """Estimates at each row of ``thetas``. A prior that is invalid or fails is marked, and harms no other.
 
-    def sample(self, theta: np.ndarray) -> tuple[Estimates, Draws]:
+        Fits of one prior in different ``series`` are independent.
+        """
+        return self._climb(thetas, precision, lambda outputs: None, series)[0]
+
+    def sample(self, theta: np.ndarray) -> tuple[Estimates, Given]:
         """The diagnostics and draws of one round at one prior."""
-        estimates, draws = self._climb(theta[None], Precision(math.inf), lambda outputs: outputs["sample"][0])
-        return estimates, jax.tree.map(lambda array: array[0], draws)
+        estimates, sampled = self._climb(theta[None], Precision(math.inf), lambda outputs: outputs["sample"])
+        draws, mixing = jax.tree.map(lambda array: array[0], sampled)
+        method, converged = str(estimates.method[0]), bool(estimates.status[0] == OK)
+        return estimates, Given(self.plan.model, draws, mixing, method, converged, draws.z)
 
-    def reduce(self, theta: np.ndarray, draws: Draws, method: str) -> Estimates:
+    def reduce(self, theta: np.ndarray, given: Given) -> Estimates:
         """Estimates from draws that were made earlier."""
         plan, job = self.plan, Job(theta, stream_key(self._seed, theta, 0, 0), self.plan.ladder[0].effort)
-        stages = [
-            plan.reduction()._replace(
-                name="mixing", identity=(plan.chains, plan.draws), fn=lambda job, data, given: mixing(given[0])
-            ),
-            plan.reduction(),
-        ]
-        pipeline = Pipeline(plan.model, stages, job, 1, self.pool, {"sample": (draws, Mixing(0.0, 0.0, 0))})  # type: ignore[arg-type]
+        pipeline = Pipeline(plan.model, [plan.reduction()], job, 1, self.pool, {"sample": (given.draws, given.mixing)})
         tally = Tally(1, plan.question, plan.chains, plan.draws)
-        tally.add(np.zeros(1, int), *pipeline.run([job], lambda outputs: (outputs["answer"], outputs["mixing"])))
-        return tally.estimates(np.ones(1, bool), np.array([method]))
+        answer = pipeline.run([job], lambda outputs: outputs["answer"])
+        tally.add(np.zeros(1, int), answer, jax.tree.map(np.atleast_1d, given.mixing))
+        return tally.estimates(np.ones(1, bool), np.array([given.method]), np.array([given.converged]))
 
-    def _climb(self, thetas: np.ndarray, precision: Precision, extra: Callable[[Any], Any]) -> tuple[Estimates, Any]:
+    def modes(self, thetas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Without sampling: each prior's main posterior mode, NaN if none was found, and whether it has a rival."""
+        jobs = [Job(theta, stream_key(self._seed, theta, 0, 0), self.plan.ladder[0].effort) for theta in thetas]
+        pipeline = Pipeline(self.plan.model, [self.plan.search()], jobs[0], 1, self.pool)
+
+        def search(job: Job) -> Any:
+            return pipeline.run([job], lambda outputs: (outputs["start"].mode, outputs["start"].has_rival))
+
+        modes, rivals = zip(*self.pool.map(search, jobs), strict=True)
+        return np.concatenate(modes), np.concatenate(rivals)
+
+    def _climb(
+        self, thetas: np.ndarray, precision: Precision, extra: Callable[[Any], Any], series: int = 0
+    ) -> tuple[Estimates, Any]:
         """Add rounds where precision is short, and move up the ladder where chains have not mixed."""
         plan, definition = self.plan, self.plan.model.definition
         valid = plan.model.space.valid(thetas)
@@ -133,7 +147,7 @@ class Engine:
                 jobs = [
                     Job(
                         thetas[prior],
-                        stream_key(self._seed, thetas[prior], rungs[prior], index),
+                        stream_key(self._seed, thetas[prior], rungs[prior], index, series),
                         plan.ladder[rungs[prior]].effort,
                     )
                     for prior, index in mine

@@ -24,6 +24,10 @@ def has_mixed(mixing: Mixing, draws: int) -> Any:
     return (batch_time <= batch_limit) & (chain_time <= MAX_CHAIN_TIME) & (divergences <= MAX_DIVERGENT * draws)
 
 
+def split_rhat(chain_time: Any, chain_length: int) -> Any:
+    return np.sqrt(1 + np.maximum(chain_time - 1, 0) / (chain_length / 2))
+
+
 @dataclass(frozen=True)
 class Precision:
     """Rounds are added until every Monte Carlo error is within its target, in the standard units."""
@@ -55,6 +59,10 @@ class Estimates(NamedTuple):
         """The estimates of several batches of priors, one after another."""
         fields: list[Any] = [None if field[0] is None else np.concatenate(field) for field in zip(*parts, strict=True)]
         return cls(*fields)
+
+    def take(self, priors: np.ndarray) -> "Estimates":
+        fields: list[Any] = [None if field is None else field[priors] for field in self]
+        return Estimates(*fields)
 
 
 class Tally:
@@ -141,8 +149,9 @@ class Tally:
         growth = np.fmax.reduce(excess, axis=1, initial=0).clip(max=2.0) ** 2
         return np.ceil(self.rounds * growth).astype(int).clip(precision.min_rounds, precision.max_rounds)
 
-    def estimates(self, valid: np.ndarray, methods: np.ndarray) -> Estimates:
+    def estimates(self, valid: np.ndarray, methods: np.ndarray, mixed: np.ndarray | None = None) -> Estimates:
         """The pooled result. Priors that are invalid, or whose sampler failed, get NaN."""
+        mixed = self.mixed() if mixed is None else mixed
         estimate, (variance, within) = self._mean.copy(), self._errors()
         probabilities = self._question.select("probability")
         estimate[:, probabilities, 0] = estimate[:, probabilities, 0].clip(0, 1)
@@ -153,7 +162,7 @@ class Tally:
         estimate[~(valid & self.sampled())] = np.nan
         variance[~np.isfinite(estimate)] = np.nan
         finite = self.sampled() & np.isfinite(estimate[..., 0]).all(1)
-        status = np.select([~valid, ~finite, ~self.mixed()], [INVALID, FAILED, UNRESOLVED], OK)
+        status = np.select([~valid, ~finite, ~mixed], [INVALID, FAILED, UNRESOLVED], OK)
         sampled = valid & (methods != "exact")
         batch_time, chain_time, _ = np.where(sampled, self._per_round(self._mixing).T, np.nan)
         draws = np.where(sampled, self.rounds * self._round_draws, 0)
@@ -168,6 +177,6 @@ class Tally:
             methods,
             draws,
             draws / batch_time.clip(1.0),
-            np.sqrt(1 + (chain_time - 1).clip(0) / (self._chain_length / 2)),
+            split_rhat(chain_time, self._chain_length),
             np.nan_to_num(self._mixing[:, 2]).astype(int),
         )

@@ -8,11 +8,19 @@ import numpy as np
 from priorscope.core.definition import Definition
 from priorscope.core.density import Density
 from priorscope.core.hypers import DEFINITE, POSITIVE, REAL, Domain, HyperSpace
+from priorscope.core.inputs import fingerprint
 from priorscope.core.labels import Block
 from priorscope.core.model import Model
 
 M = TypeVar("M", bound=Model)
 Default = tuple[Block, Domain, Any]
+
+
+INVERSE_WISHART_LAW = "Sigma ~ InverseWishart(concentration, scale_matrix), with concentration the degrees of freedom"
+
+
+def normal_law(name: str) -> str:
+    return f"{name} ~ Normal(loc, scale), independently, with scale the sd"
 
 
 def normal_prior(block: Block, loc: Any, scale: Any) -> list[Default]:
@@ -40,10 +48,19 @@ def assemble(
     quantities: Sequence[Block],
     defaults: Sequence[Default],
     start: Mapping[str, Any],
+    *,
+    observations: Any,
+    laws: Sequence[str],
 ) -> M:
-    """The model under its default prior. ``start`` holds a typical value of each parameter."""
+    """The model under its default prior, which must be normalised.
+
+    ``start`` holds a typical value of each parameter, ``observations`` the arrays that ``data`` was made from,
+    and ``laws`` a line on each prior's parameterisation.
+    """
+    density.normalised = True
     space = HyperSpace([(block, domain) for block, domain, _ in defaults])
     theta = space.flatten({block.name: value for block, _, value in defaults})
     origin = density.locate(start, space.unflatten(theta), data)
     blocks = {block.name: block for block in quantities}
-    return cls.from_definition(Definition(title, density, data, space, theta, origin, blocks, domains_complete=True))
+    parts = (title, density, data, space, theta, origin, blocks, fingerprint(observations), tuple(laws))
+    return cls.from_definition(Definition(*parts, domains_complete=True))

@@ -14,7 +14,7 @@ from priorscope.core.density import Arrays, FunctionDensity
 from priorscope.core.labels import Block
 from priorscope.core.model import Model
 from priorscope.models import _system
-from priorscope.models._assemble import assemble, inverse_wishart_prior, normal_prior
+from priorscope.models._assemble import INVERSE_WISHART_LAW, assemble, inverse_wishart_prior, normal_law, normal_prior
 from priorscope.models._expert import expert_prior
 from priorscope.models._frames import as_frame, numeric_columns, refuse_rows
 from priorscope.models._system import Prior, System
@@ -189,6 +189,8 @@ def demand(
         ],
         defaults + inverse_wishart_prior(sigma, covariance),
         free.unpack(_system.least_squares(system)[0]) | {"Sigma": np.diag(np.diag(covariance))},
+        observations=(weights, levels, spending, shifters),
+        laws=[*map(normal_law, free.shapes), INVERSE_WISHART_LAW],
     )
     model._free, model._covariance = free, covariance
     if expert is not None:

@@ -16,7 +16,7 @@ from priorscope.core.hypers import POSITIVE
 from priorscope.core.labels import Block
 from priorscope.core.model import Model
 from priorscope.models import _system
-from priorscope.models._assemble import assemble, normal_prior
+from priorscope.models._assemble import assemble, normal_law, normal_prior
 from priorscope.models._frames import as_frame, read_formula
 from priorscope.models._system import Prior, System
 from priorscope.numerics.gibbs import Gibbs
@@ -51,7 +51,14 @@ def linear(formula: str, data: Any, prior: Mapping[str, Any] | None = None, conj
     ]
     start = {"beta": _system.least_squares(system)[0], "sigma2": np.array(variance)}
     title = f"{'conjugate ' if conjugate else ''}linear model {formula}"
-    model = assemble(Model, title, _density(count, bool(conjugate)), system, [beta, Block("sigma2")], defaults, start)
+    laws = [
+        "beta ~ Normal(loc, scale * sqrt(sigma2)), independently" if conjugate else normal_law("beta"),
+        "sigma2 ~ InverseGamma(concentration, rate), with mean rate / (concentration - 1)",
+    ]
+    density, quantities = _density(count, bool(conjugate)), [beta, Block("sigma2")]
+    model = assemble(
+        Model, title, density, system, quantities, defaults, start, observations=(y, equation.x), laws=laws
+    )
     return model.with_prior({} if prior is None else prior)
 
 

@@ -11,7 +11,7 @@ from priorscope.core.density import Arrays, FunctionDensity
 from priorscope.core.labels import Block
 from priorscope.core.model import Model
 from priorscope.models import _system
-from priorscope.models._assemble import assemble, inverse_wishart_prior, normal_prior
+from priorscope.models._assemble import INVERSE_WISHART_LAW, assemble, inverse_wishart_prior, normal_law, normal_prior
 from priorscope.models._frames import MAX_COEFFICIENTS, as_frame, read_formula
 from priorscope.models._system import Prior
 
@@ -59,7 +59,17 @@ def sur(formulas: Sequence[str], data: Any, prior: Mapping[str, Any] | None = No
     defaults = [*normal_prior(beta, loc, scale), *inverse_wishart_prior(sigma, covariance)]
     start = {"beta": _system.least_squares(system)[0], "Sigma": np.diag(np.diag(covariance))}
     title = f"SUR of {', '.join(responses)}"
-    model = assemble(Model, title, _density(len(pairs), len(equations)), system, [beta, sigma], defaults, start)
+    model = assemble(
+        Model,
+        title,
+        _density(len(pairs), len(equations)),
+        system,
+        [beta, sigma],
+        defaults,
+        start,
+        observations=(y, *regressors.values()),
+        laws=[normal_law("beta"), INVERSE_WISHART_LAW],
+    )
     return model.with_prior({} if prior is None else prior)
 
 

@@ -37,6 +37,15 @@ def has_jump(log_density: Callable[[jax.Array], jax.Array], z: jax.Array, footpr
     return (last > 6 * _SMALLEST_JUMP) & (last > before / 2)
 
 
+def has_wall(log_density: Callable[[jax.Array], jax.Array], z: jax.Array, footprint: int) -> jax.Array:
+    """Whether the density vanishes just outside the box around the draws, along an axis or a diagonal."""
+    low, high = z.min((0, 1)), z.max((0, 1))
+    axes = (np.arange(z.shape[-1]) % _POINTS == np.arange(min(z.shape[-1], _POINTS))[:, None]) * (high - low)
+    sides = [z.mean((0, 1)) + sign * axes for sign in (-1, 1)]
+    points = jnp.concatenate([*sides, _diagonals(z, np.array([-1.2, 1.2])).reshape(-1, z.shape[-1])])
+    return ~jnp.isfinite(bounded_map(log_density, points, footprint)).all()
+
+
 def evaluate_and_probe(
     fn: Callable[[jax.Array], jax.Array], z: jax.Array, footprint: int
 ) -> tuple[jax.Array, jax.Array]:

@@ -33,6 +33,7 @@ class Start(NamedTuple):
     approximation: Gaussian
     positions: jax.Array  # (chains, d)
     has_rival: jax.Array
+    mode: jax.Array  # NaN if none was found
 
 
 class _Search(NamedTuple):
@@ -82,7 +83,8 @@ def laplace_start(log_parts: LogParts, origin: jax.Array, key: jax.Array, chains
     rival = pick(rival_mass.argmax())
     centres = jnp.where(at_rival[:, None], rival.mean, best.mean)
     offsets = jnp.where(at_rival[:, None], noise[2:] @ rival.root.T, noise[2:] @ best.root.T)
-    return Start(best, scatter(lambda z: log_parts(z).sum(), centres, offsets, footprint), rival_mass.max() > -np.inf)
+    positions = scatter(lambda z: log_parts(z).sum(), centres, offsets, footprint)
+    return Start(best, positions, rival_mass.max() > -np.inf, jnp.where(mass.max() > -np.inf, best.mean, np.nan))
 
 
 def scatter(

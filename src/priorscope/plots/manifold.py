@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
@@ -24,6 +25,8 @@ class Slice(NamedTuple):
     baseline: np.ndarray  # NaN unless the baseline lies in the slice's plane
     fits: xr.Dataset | None  # if they all lie in it
     held: Mapping[str, float]
+    posterior_sd: np.ndarray | None  # along a curve of a posterior mean
+    levels: np.ndarray  # values to mark
 
 
 def _ticks(values: np.ndarray, log: bool) -> np.ndarray:
@@ -47,10 +50,13 @@ def _frame(axes: Any, piece: Slice) -> None:
 
 def _curve(axes: Any, piece: Slice) -> None:
     x = piece.grid[0]
-    axes.fill_between(
-        x, piece.value - 2 * piece.se, piece.value + 2 * piece.se, color=BLUE, alpha=0.25, linewidth=0, label="± 2 se"
-    )
-    axes.plot(x, np.where(piece.resolved, piece.value, np.nan), color=BLUE)
+    bands = [(piece.posterior_sd, GREY, 0.18, "± 1 posterior sd"), (2 * piece.se, BLUE, 0.35, "± 2 numerical se")]
+    for width, colour, alpha, label in bands:
+        if width is not None:
+            axes.fill_between(x, piece.value - width, piece.value + width, color=colour, alpha=alpha, lw=0, label=label)
+    for level in piece.levels:
+        axes.axhline(level, color=RED, linewidth=0.9, linestyle="--", label=f"{level:g}")
+    axes.plot(x, np.where(piece.resolved, piece.value, np.nan), color=BLUE, linewidth=1.1)
     if not piece.resolved.all():
         axes.fill_between(
             x,
@@ -83,11 +89,15 @@ def _curve(axes: Any, piece: Slice) -> None:
 
 
 def _filled(axes: Any, piece: Slice, alpha: float) -> Any:
-    levels = MaxNLocator(14, steps=[1, 2, 5, 10]).tick_values(*np.nanpercentile(piece.value, [0, 100]))
+    ends = np.nanpercentile(piece.value, [0, 100]) if np.isfinite(piece.value).any() else (0.0, 1.0)
+    levels = MaxNLocator(14, steps=[1, 2, 5, 10]).tick_values(*ends)
     filled = axes.contourf(*piece.grid, np.ma.masked_invalid(piece.value), levels, cmap="viridis", alpha=alpha)
     axes.figure.colorbar(filled, ax=axes, pad=0.02).formatter.set_useOffset(False)
     if not piece.resolved.all():
         axes.contourf(*piece.grid, ~piece.resolved, [0.5, 1.5], colors="white", alpha=0.6, hatches=["xx"])
+    if crossed := sorted(level for level in piece.levels if np.nanmin(piece.value) < level < np.nanmax(piece.value)):
+        lines = axes.contour(*piece.grid, np.ma.masked_invalid(piece.value), crossed, colors=RED, linestyles="solid")
+        axes.clabel(lines, fmt="%g", fontsize=8)
     _frame(axes, piece)
     if all(values[0] <= at <= values[-1] for values, at in zip(piece.grid, piece.baseline, strict=True)):
         axes.plot(*piece.baseline, "*", color="white", markeredgecolor=INK, markersize=13, clip_on=False, zorder=5)
@@ -173,3 +183,27 @@ def plot_slices(pieces: Sequence[Slice], kind: str, converged: bool) -> Plot:
     if not converged:
         warn(figure, "Not converged: see the standard errors")
     return figure
+
+
+def mark_flips(figure: Plot, flips: pd.DataFrame, converged: bool) -> None:
+    """Mark each row of ``flips`` (a column per axis) on the panel of the statistic that is its index."""
+    flips = flips.rename(index=plain, columns=plain)
+    for axes in figure.axes:
+        mine = flips[flips.index == axes.get_title("left")]
+        if len(mine) and axes.get_ylabel():
+            x, y = mine[axes.get_xlabel()], mine[axes.get_ylabel()]
+            axes.plot(x, y, "D", color=RED, markeredgecolor="white", markersize=7, clip_on=False, zorder=6)
+            axes.annotate(
+                "nearest flip",
+                (x.iloc[0], y.iloc[0]),
+                (7, 7),
+                textcoords="offset points",
+                fontsize=8,
+                bbox={"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1},
+            )
+        elif len(mine):
+            for at, x in enumerate(mine[axes.get_xlabel()]):
+                axes.axvline(x, color=RED, linewidth=0.9, label=None if at else "flip")
+            axes.legend(frameon=False, fontsize=8)
+    if not converged:
+        warn(figure, "Part of the region is unresolved")

@@ -23,7 +23,7 @@ from priorscope.core.definition import (
 )
 from priorscope.core.density import Arrays
 from priorscope.core.hypers import REAL, Domain, as_floats
-from priorscope.core.inputs import Rebuild, non_finite, with_traced_data
+from priorscope.core.inputs import Rebuild, fingerprint, non_finite, with_traced_data
 from priorscope.core.labels import Pattern, unknown
 from priorscope.core.model import Model
 from priorscope.core.numpyro_import.arguments import arguments_of, moment
@@ -124,6 +124,8 @@ def from_numpyro(
                 name: labelled_block(name, shape, coords, survey.patterns.get(name, "full"))
                 for name, shape in survey.shapes.items()
             },
+            fingerprint((tuple(args), kwargs, survey.observed)),
+            (*survey.laws, *(f"{name}: a factor in the prior" for name in survey.prior_factors)),
             minor=frozenset(
                 name
                 for name, shape in survey.shapes.items()
@@ -147,6 +149,8 @@ class _Survey:
     prior_factors: list[str] = field(default_factory=list)
     noncentred: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    laws: list[str] = field(default_factory=list)
+    observed: dict[str, np.ndarray] = field(default_factory=dict)
 
 
 def _survey(program: Program, keywords: dict[str, np.ndarray], data: list[np.ndarray]) -> _Survey:
@@ -165,7 +169,7 @@ def _survey(program: Program, keywords: dict[str, np.ndarray], data: list[np.nda
         domains.update((name, argument.domain) for name, argument in found.items())
         return {name: jnp.asarray(argument.value, float) for name, argument in found.items()}
 
-    def at_centre(hypers: Arrays, data: Any) -> tuple[Arrays, Arrays, Arrays]:
+    def at_centre(hypers: Arrays, data: Any) -> tuple[Arrays, ...]:
         trace = program.trace(_centre, hypers, data)
         latent = {name: site for name, site in trace.items() if is_latent(site)}
         for name, site in trace.items():
@@ -173,12 +177,15 @@ def _survey(program: Program, keywords: dict[str, np.ndarray], data: list[np.nda
                 survey.shapes[name] = jnp.shape(site["value"])
         for name, site in latent.items():
             survey.patterns[name] = support_pattern(site["fn"].support)
+            names = ", ".join(argument.name for argument in arguments_of(site["fn"]))
+            survey.laws.append(f"{name} ~ {_family(site['fn'])}({names})")
             looped.extend([name] if site.get("_control_flow_done") else [])
             normal.extend([name] if type(_innermost(site["fn"])) is dist.Normal else [])
         free = {name: dist.biject_to(site["fn"].support).inv(site["value"]) for name, site in latent.items()}
-        return {name: site["value"] for name, site in latent.items()}, free, arguments(trace)
+        observed = {name: site["value"] for name, site in trace.items() if site.get("is_observed")}
+        return {name: site["value"] for name, site in latent.items()}, free, arguments(trace), observed
 
-    centres, free, values = once(at_centre)(keywords, data)
+    centres, free, values, survey.observed = once(at_centre)(keywords, data)
     if not centres:
         raise ValueError("The model has no latent site: every numpyro.sample in it is observed.")
     survey.start = {name: free[name] for name in survey.patterns}
@@ -223,6 +230,17 @@ def _innermost(distribution: Any) -> Any:
     while isinstance(distribution, dist.ExpandedDistribution | dist.Independent):
         distribution = distribution.base_dist
     return distribution
+
+
+def _family(distribution: Any) -> str:
+    """The distribution's class, with that of the one it truncates or transforms."""
+    distribution = _innermost(distribution)
+    name = type(distribution).__name__
+    return (
+        f"{name}[{_family(distribution.base_dist)}]"
+        if name.endswith("Distribution") and hasattr(distribution, "base_dist")
+        else name
+    )
 
 
 def _centre(site: Site) -> jax.Array:

@@ -76,6 +76,11 @@ class NumPyroDensity(Density):
     def __init__(self, program: Program, shapes: Mapping[str, tuple[int, ...]], prior_factors: Collection[str]) -> None:
         super().__init__(shapes)
         self._program, self._prior_factors = program, prior_factors
+        self.normalised = None if prior_factors else True
+
+    def prior_terms(self, free: Arrays, hypers: Arrays, data: Any) -> Arrays:
+        sites = self._program.trace_unconstrained(free, hypers, data).items()
+        return {name: site_log_prob(site) for name, site in sites if is_latent(site) or name in self._prior_factors}
 
     def _evaluate(self, z: jax.Array, hypers: Arrays, data: Any) -> Evaluation:
         free = self.split(z)

@@ -1,0 +1,156 @@
+"""Fit a model over a chart of priors and learn emulators: the work behind manifold, spectrum and check."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import numpy as np
+import xarray as xr
+
+from priorscope.analyses.learning import Learner, Sample
+from priorscope.analyses.region import Chart
+from priorscope.analyses.result import diagnostics, record
+from priorscope.analyses.scales import scale_of, to_emulated, with_guides
+from priorscope.core.checks import between, whole_number
+from priorscope.core.model import Model
+from priorscope.core.statistics import Statistic
+from priorscope.engine.question import Question
+from priorscope.engine.run import Engine, engine, make_plan, rounds_for
+from priorscope.engine.tally import OK, Estimates, Precision
+
+MAX_STATISTICS, MAX_FITS = 1000, 2000
+# Each fit's error covariance is square in the directions, so past this many a chart does without gradients.
+_MAX_DIRECTIONS = 128
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options of ``manifold``."""
+
+    tolerance: float = 0.02
+    gradients: bool = True
+    active: bool = True
+    max_fits: int | None = None
+    draws: int | None = None
+    method: str = "auto"
+    estimator: str = "auto"
+    seed: int = 0
+    progress: bool | None = None
+
+    def __post_init__(self) -> None:
+        between(self.tolerance, "tolerance", 0)
+        if self.max_fits is not None:
+            whole_number(self.max_fits, "max_fits", 3, MAX_FITS)
+
+
+class Survey:
+    """A learner and the fits behind it. Make one with ``surveying``."""
+
+    def __init__(
+        self,
+        chart: Chart,
+        statistics: tuple[Statistic, ...],
+        settings: Settings,
+        running: Engine,
+        bounds: Sequence[Sequence[float]] | None,
+    ) -> None:
+        self.model, self.chart, self.statistics, self.settings = running.plan.model, chart, statistics, settings
+        self._running, self._lenient, self._series = running, bounds is not None, 0
+        self._effort = effort = rounds_for(settings.draws, Precision(settings.tolerance))
+        self._kept: list[Estimates] = []
+        twice = replace(effort, min_rounds=max(effort.min_rounds, 2), max_rounds=max(effort.max_rounds, 2))
+        self.baseline = running.evaluate(self.model.theta[None], twice)
+        unit, scales = to_emulated(statistics, self.baseline)[2][0], list(map(scale_of, statistics))
+        self.learner = Learner(self._observe, chart.region, scales, unit, settings.seed, bounds)
+
+    @property
+    def fits(self) -> Estimates:
+        """The fits that the learner has, in the order of its sample."""
+        return Estimates.join(self._kept)
+
+    def _observe(self, x: np.ndarray) -> Sample:
+        self._kept.append(estimates := self._running.evaluate(self.chart.priors(x), self._effort))
+        return self._sample(x, estimates)
+
+    def _sample(self, x: np.ndarray, estimates: Estimates) -> Sample:
+        y, noise, unit = to_emulated(self.statistics, estimates)
+        if y.shape[-1] > 1:
+            chain = np.pad(self.chart.tangents(x), ((0, 0), (1, 0), (1, 0)))[:, None]
+            chain[..., 0, 0] = 1.0
+            # A derivative that is unknown spoils only the axes that move its direction.
+            unknown = ~np.isfinite(y) | ~np.isfinite(np.einsum("nscc->nsc", noise))
+            y = np.where((chain != 0) @ unknown[..., None], np.nan, chain @ np.where(unknown, 0.0, y)[..., None])[
+                ..., 0
+            ]
+            noise = chain @ np.where(np.isfinite(noise), noise, 0.0) @ chain.swapaxes(-1, -2)
+        return Sample(x, y, noise, unit, estimates.status == OK)
+
+    def fresh(self, x: np.ndarray, sharpness: float, *, keep: bool) -> tuple[Sample, Estimates]:
+        """New, independent fits, ``sharpness`` times as precise as the others. If kept, the emulators learn them."""
+        self._series += 1
+        effort = Precision(
+            self.settings.tolerance / sharpness, min_rounds=max(self._effort.min_rounds, 2), max_rounds=64
+        )
+        estimates = self._running.evaluate(self.chart.priors(x), effort, self._series)
+        sample = self._sample(x, estimates)
+        if keep:
+            self._kept.append(estimates)
+            self.learner.absorb(sample)
+        return sample, estimates
+
+    def dataset(self) -> xr.Dataset:
+        """The data of a ``Manifold``."""
+        fits, learner, region, count = self.fits, self.learner, self.chart.region, len(self.statistics)
+        grid, history = ("point", "statistic"), np.array(learner.history, float).reshape(-1, 2)
+        variables = {
+            "low": ("hyper", region.low),
+            "high": ("hyper", region.high),
+            "log": ("hyper", region.log),
+            "simplex": region.simplex,
+            "centre": ("hyper", self.chart.centre),
+            "priors": (("point", "hyper"), region.from_cube(learner.sample.x)),
+            "value": (grid, fits.estimate[:, :count, 0]),
+            "mcse": (grid, fits.mcse[:, :count, 0]),
+            "sd": (grid, fits.sd[:, :count]),
+            **diagnostics(fits, "point"),
+            "baseline_value": ("statistic", self.baseline.estimate[0, :count, 0]),
+            "baseline_mcse": ("statistic", self.baseline.mcse[0, :count, 0]),
+            "baseline_unit": ("statistic", self.baseline.unit[0, :count]),
+            "baseline_ok": self.baseline.status[0] == OK,
+            "error": ("statistic", learner.error),
+            "lenient": self._lenient,
+            "test_fits": ("test", history[:, 0]),
+            "test_error": ("test", history[:, 1]),
+            "observed": ((*grid, "column"), learner.sample.y),
+            "noise": ((*grid, "column", "column_again"), learner.sample.noise),
+            "form": ("statistic", [statistic.kind for statistic in self.statistics]),
+            "scale": ("statistic", list(map(scale_of, self.statistics))),
+            "emulator": ("statistic", np.array([json.dumps(each.settings) for each in learner.emulators], object)),
+        }
+        coords = {"statistic": [statistic.label for statistic in self.statistics], "hyper": list(region.labels)}
+        return record(self.model, self.settings.seed, variables, coords, tolerance=float(self.settings.tolerance))
+
+
+@contextmanager
+def surveying(
+    model: Model,
+    chart: Chart,
+    statistics: tuple[Statistic, ...],
+    settings: Settings,
+    title: str,
+    bounds: Sequence[Sequence[float]] | None = None,
+) -> Iterator[Survey]:
+    """A survey that has met its tolerance or spent its budget, with its engine still open for more fits."""
+    if len(statistics) > MAX_STATISTICS:
+        raise ValueError(
+            f"A {title} takes at most {MAX_STATISTICS:,} statistics; got {len(statistics):,}. Name the ones you need."
+        )
+    gradients = settings.gradients and len(chart.directions) <= _MAX_DIRECTIONS
+    question = Question(with_guides(statistics), chart.directions if gradients else (), covariance=True)
+    plan = make_plan(model, question, settings.method, settings.estimator)
+    budget = settings.max_fits or int(np.clip(64 * len(chart.region.labels), 160, 400))
+    with engine(plan, seed=settings.seed, progress=settings.progress, title=title) as running:
+        survey = Survey(chart, statistics, settings, running, bounds)
+        survey.learner.learn(settings.tolerance, budget, active=settings.active, gradients=gradients)
+        yield survey

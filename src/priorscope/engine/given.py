@@ -1,0 +1,64 @@
+"""Draws that exist already: ours, or another sampler's once they are checked against the model."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from priorscope.core.density import Arrays
+from priorscope.core.model import Model
+from priorscope.core.runtime import compiler_options, float64
+from priorscope.engine.tally import MAX_CHAIN_TIME, MAX_DIVERGENT
+from priorscope.numerics.batching import bounded_map
+from priorscope.numerics.chains import BATCHES, Draws, Mixing, batches_per_chain, in_batches, mixing, with_gradients
+from priorscope.numerics.continuity import has_jump, has_wall
+from priorscope.numerics.controls import identity_holds
+from priorscope.numerics.lapack import without_split_batches
+
+
+class Given(NamedTuple):
+    """Unconstrained draws of ``model`` at its baseline prior."""
+
+    model: Model
+    draws: Draws
+    mixing: Mixing
+    method: str
+    converged: bool
+    shown: Any  # z of the draws that the user sees; ``draws`` may be padded or cut to whole batches
+
+
+@float64()
+def adopt(model: Model, parameters: dict[str, np.ndarray], diverging: np.ndarray, method: str) -> tuple[Given, bool]:
+    """Draws shaped (chains, draws, ...) in natural coordinates, and whether they could be this posterior's."""
+    density, footprint = model.density, model.footprint.per_draw
+
+    def examine(parameters: Arrays, diverging: jax.Array, theta: jax.Array, data: Any) -> tuple[Any, ...]:
+        hypers, first = model.space.unflatten(theta), diverging.shape[1] % batches_per_chain(len(diverging))
+
+        def log_density(z: jax.Array) -> jax.Array:
+            return density.log_posterior(z, hypers, data)
+
+        def unconstrain(row: jax.Array) -> jax.Array:
+            draw = {name: array.reshape(diverging.size, *array.shape[2:])[row[0]] for name, array in parameters.items()}
+            return density.unconstrain(draw, hypers, data)
+
+        shown = bounded_map(unconstrain, jnp.arange(diverging.size).reshape(*diverging.shape, 1), footprint)
+        z = shown[:, first:]
+        draws = with_gradients(log_density, z, has_wall(log_density, z, footprint), footprint)
+        draws = draws._replace(diverging=diverging[:, first:], has_rival=jnp.zeros((), bool))
+        # Stein's identities hold for draws of the right posterior, unless it has a wall or a step.
+        plausible = identity_holds(in_batches(z), in_batches(draws.gradient)) | draws.hit_wall
+        return draws, mixing(draws), plausible | has_jump(log_density, z, footprint), shown
+
+    program = density.programs.setdefault(
+        "adopt", jax.jit(without_split_batches(examine), compiler_options=compiler_options(hot=True))
+    )
+    draws, found, plausible, shown = jax.device_get(program(parameters, diverging, model.theta, model.data))
+    # These chains cannot be run longer, so they pass if batch means can measure their autocorrelation.
+    converged = (
+        found.batch_time <= max(diverging.size / BATCHES / 4, 4.0)
+        and found.chain_time <= max(MAX_CHAIN_TIME, 4 * found.batch_time)
+        and found.divergences <= MAX_DIVERGENT * diverging.size
+    )
+    return Given(model, draws, found, method, bool(converged and plausible), shown), bool(plausible or not converged)

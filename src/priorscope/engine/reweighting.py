@@ -1,0 +1,151 @@
+"""Importance weighting of existing draws, and the tests that decide when to refit instead."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy import special
+
+from priorscope.core.model import Model
+from priorscope.core.runtime import compiler_options, float64
+from priorscope.core.statistics import Statistic, statistic_units
+from priorscope.engine.given import Given
+from priorscope.engine.integrands import Layout
+from priorscope.engine.methods import MAX_DENSE
+from priorscope.engine.question import Question
+from priorscope.engine.run import Engine, make_plan
+from priorscope.engine.tally import OK, Estimates, Precision, split_rhat
+from priorscope.numerics.batching import bounded_map
+from priorscope.numerics.chains import BATCHES
+from priorscope.numerics.lapack import without_split_batches
+
+MIN_SHARE, MAX_PARETO_K, MIN_EVENT_DRAWS = 0.3, 0.5, 50
+_HARMLESS_WEIGHT = 3.0  # times the mean; below this the tail's shape does not matter
+_MAX_MODE_GAP = 3.0  # in sds of the weighted draws
+_COMPARE = {">": np.greater, ">=": np.greater_equal, "<": np.less, "<=": np.less_equal}
+
+
+class Reweighter:
+    """Weights are taken in unconstrained coordinates, so a support may move or change its kind."""
+
+    def __init__(self, given: Given, target: Model, statistics: tuple[Statistic, ...]) -> None:
+        self._given, self._target, self._statistics = given, target, statistics
+        self._layout = Layout(Question(statistics), next(iter(target.density.shapes)))
+        make_plan(target, Question(statistics), "auto", "auto", *given.shown.shape[:2])
+        self._usable = (
+            given.converged
+            and not (given.draws.hit_wall or given.draws.has_rival)
+            and given.model.density.shapes == target.density.shapes
+            and all(statistic.kind != "log_evidence" for statistic in statistics)
+        )
+        if self._usable:
+            z, source = given.shown.reshape(-1, given.shown.shape[-1]), given.model
+            self._heights = _evaluate(source, None, z, source.theta)[0]
+            places = source.density.split(np.arange(source.density.size))
+            self._z = z[:, np.concatenate([np.ravel(places[name]) for name in target.density.shapes])]
+
+    def evaluate(self, running: Engine, thetas: np.ndarray, effort: Precision) -> tuple[Estimates, np.ndarray]:
+        """Estimates at each prior, and per prior the weights' effective share and Pareto k."""
+        described, trusted, bulks = np.full((len(thetas), 2), np.nan), {}, []
+        for at, theta in enumerate(thetas):
+            if self._usable and self._target.definition.fault(theta) is None:
+                heights, values = _evaluate(self._target, self._layout, self._z, theta)
+                described[at], weights = _weigh(heights - self._heights)
+                if weights is not None and (estimates := self._estimate(weights, values[:, self._layout.column])):
+                    trusted[at], centre = estimates, weights @ self._z
+                    bulks.append((centre, np.sqrt(weights @ (self._z - centre) ** 2)))
+        # No weight can show a mode that the draws never visited.
+        if trusted and self._target.density.size <= MAX_DENSE:
+            modes, rivals = running.modes(thetas[list(trusted)])
+            for at, mode, rival, (centre, sd) in zip(list(trusted), modes, rivals, bulks, strict=True):
+                unchanged = described[at, 0] > 1 - 1e-12
+                if not unchanged and (rival or np.any(np.abs(mode - centre) > _MAX_MODE_GAP * sd)):
+                    del trusted[at]
+        running.bar.update(len(trusted))
+        refitted = [at for at in range(len(thetas)) if at not in trusted]
+        parts = [*trusted.values(), *([running.evaluate(thetas[refitted], effort)] if refitted else [])]
+        return Estimates.join(parts).take(np.argsort([*trusted, *refitted])), described
+
+    def _estimate(self, weights: np.ndarray, values: np.ndarray) -> Estimates | None:
+        """Self-normalised estimates with batch-means errors; None if some event has too few draws."""
+        given, count = self._given, len(weights)
+        time = max(float(given.mixing.batch_time), 1.0)
+        mean = weights @ values
+        variance = weights @ (values - mean) ** 2
+        estimate, mcse = np.empty((2, len(self._statistics)))
+        for at, (statistic, draws) in enumerate(zip(self._statistics, values.T, strict=True)):
+            if statistic.kind in ("probability", "quantile"):
+                order = np.argsort(draws)
+                ranks = weights[order].cumsum() - weights[order] / 2
+                cut = statistic.level if statistic.comparison else np.interp(statistic.level, ranks, draws[order])
+                series = _COMPARE[statistic.comparison or "<="](draws, cut)
+                if min(_effective(weights[series]), _effective(weights[~series])) < MIN_EVENT_DRAWS * time:
+                    return None
+            else:
+                series = draws if statistic.kind == "mean" else (draws - mean[at]) ** 2
+            estimate[at] = weights @ series
+            sums = np.add.reduceat(weights * (series - estimate[at]), np.arange(BATCHES) * count // BATCHES)
+            # Batches are few, so their error is not allowed below that of independent draws.
+            mcse[at] = np.sqrt(
+                max(sums @ sums * BATCHES / (BATCHES - 1), np.sum((weights * (series - estimate[at])) ** 2))
+            )
+            if statistic.kind == "quantile":
+                ends = np.interp(statistic.level + mcse[at] * np.array([-2, 2]), ranks, draws[order])
+                estimate[at], mcse[at] = cut, np.ptp(ends) / 4
+            elif statistic.kind == "sd" and estimate[at] > 0:
+                estimate[at], mcse[at] = np.sqrt(estimate[at]), mcse[at] / (2 * np.sqrt(estimate[at]))
+        sd = np.sqrt(variance)[None]
+        unit = statistic_units([statistic.kind for statistic in self._statistics], estimate, sd)
+        run: tuple[Any, ...] = (
+            OK,
+            "reweighted",
+            count,
+            _effective(weights) / time,
+            split_rhat(given.mixing.chain_time, given.draws.z.shape[1]),
+            given.mixing.divergences,
+        )
+        return Estimates(
+            estimate[None, :, None], mcse[None, :, None], None, sd, unit, 0 * unit, *map(np.atleast_1d, run)
+        )
+
+
+def _effective(weights: np.ndarray) -> float:
+    return float(weights.sum() ** 2 / max(weights @ weights, 1e-300))
+
+
+def _weigh(log_ratios: np.ndarray) -> tuple[tuple[float, float], np.ndarray | None]:
+    """The effective share and Pareto k, and the normalised weights if they can be trusted."""
+    if not np.isfinite(log_ratios.max()):
+        return (np.nan, np.nan), None
+    weights, shape = special.softmax(log_ratios), np.nan
+    share = _effective(weights) / len(weights)
+    if weights.max() * len(weights) < _HARMLESS_WEIGHT:
+        return (share, shape), weights if share >= MIN_SHARE else None
+    if share >= MIN_SHARE:
+        from arviz_stats.base import array_stats
+
+        # ArviZ negates its input.
+        shape = float(array_stats.psislw(-log_ratios.clip(log_ratios.max() - 700))[1])
+    return (share, shape), weights if shape < MAX_PARETO_K else None
+
+
+@float64()
+def _evaluate(model: Model, layout: Layout | None, z: np.ndarray, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The log posterior kernel at each draw, and the quantities of ``layout``."""
+
+    def program(z: jax.Array, theta: jax.Array, data: Any) -> tuple[jax.Array, jax.Array]:
+        hypers = model.space.unflatten(theta)
+
+        def one(z: jax.Array) -> tuple[jax.Array, jax.Array]:
+            values = layout.stack(model.values(z, hypers, data)) if layout else jnp.zeros(())
+            return model.density.log_posterior(z, hypers, data), values
+
+        return bounded_map(one, z, model.footprint.per_draw)
+
+    entries = layout and tuple((name, tuple(indices)) for name, indices in layout.entries.items())
+    compiled = model.density.programs.setdefault(
+        ("weights", entries, model.derived),
+        jax.jit(without_split_batches(program), compiler_options=compiler_options(hot=True)),
+    )
+    return jax.device_get(compiled(z, theta, model.data))
