@@ -1,6 +1,7 @@
 """The report as LaTeX. It is pure ASCII, so it compiles whatever the paper's input and font encodings."""
 
 import re
+import textwrap
 import unicodedata
 from collections.abc import Mapping
 
@@ -35,13 +36,10 @@ _MATHEMATICS = {
 _SPELLINGS = {
     **{sign: rf"\ensuremath{{{command}}}" for sign, command in _MATHEMATICS.items()},
     **{sign: f"\\{sign}" for sign in "&%#_"},
-    # After a row's end these would be read as its arguments; the hyphen would join its neighbour in a dash.
-    **{sign: f"{{{sign}}}" for sign in "[]*"},
-    "-": "-{}",
     "^": r"\^{}",
     "`": r"\`{}",
     '"': r"{\ttfamily\char34}",
-    "–": "--{}",
+    "–": r"\textendash{}",
     **{
         letter: f"\\{name}{{}}"
         for letter, name in zip("ßæÆœŒøØłŁ", ("ss", "ae", "AE", "oe", "OE", "o", "O", "l", "L"), strict=True)
@@ -51,8 +49,11 @@ _ACCENTS = dict(
     zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327", "`'^~=u.\"rHvc", strict=True)
 )
 _NUMERAL = re.compile(r"(?:[-+]?\d[\d,.]*(?:e[-+]\d+)?(?: ± |; |$))+")
-_LONG_CELL = 44  # characters; a longer cell is wrapped
-_LONG_WORD = 30  # characters; a longer word may break anywhere
+_MINUS = re.compile(r"(?<!\S)-(?=\d)")
+# Hyphens would join in a dash, and after a row's end a bracket or a star would be read as its argument.
+_NEEDS_A_GAP = re.compile(r"(?<=-)(?=-)|^(?=[\[*])")
+_LONG = 44  # characters; a longer cell is wrapped, and a longer word may break
+_PIECE = 4  # characters between the breaks in such a word
 
 
 class _Source(str):
@@ -63,11 +64,13 @@ def escape(text: object) -> str:
     """LaTeX that prints ``text``. Scripts that pdflatex has no font for are transliterated."""
     if isinstance(text, _Source):
         return text
-    return " ".join(
-        # The comment ends the line, as TeX reads lines of limited length.
-        ("\\allowbreak%\n" if len(word) > _LONG_WORD else "").join(map(_spell, word))
-        for word in unicodedata.normalize("NFC", str(text)).split()
-    )
+    words = _MINUS.sub("−", unicodedata.normalize("NFC", str(text))).split()
+    return _NEEDS_A_GAP.sub("{}", " ".join(map(_spell_word, words)))
+
+
+def _spell_word(word: str) -> str:
+    pieces = textwrap.wrap(word, _PIECE) if len(word) > _LONG else [word]
+    return r"\allowbreak{}".join("".join(map(_spell, piece)) for piece in pieces)
 
 
 def _spell(character: str) -> str:
@@ -85,7 +88,7 @@ def _cell(text: str, numeric: bool) -> _Source:
     if numeric and _NUMERAL.fullmatch(text):
         powers = re.sub(r"e([-+]\d+)", lambda match: rf"{{\times}}10^{{{int(match[1])}}}", text)
         return _Source("$" + powers.replace(",", "{,}").replace("±", r"\pm") + "$")
-    if len(text) > _LONG_CELL:
+    if len(text) > _LONG:
         return _Source(rf"\parbox[t]{{18em}}{{\raggedright\strut {escape(text)}\strut}}")
     return _Source(escape(text))
 

@@ -101,8 +101,8 @@ def _influential(ranking: pd.DataFrame, name: str) -> Table:
         ranking.reset_index(),
         [
             words("Hyperparameter", "hyper"),
-            words("Moves most", "statistic"),
             _SCALED_COLUMN,
+            words("Moves most", "statistic"),
             estimates("Per natural unit", "jacobian", "jacobian_mcse"),
         ],
         _SCALED,
@@ -117,9 +117,9 @@ def _sensitive(jacobian: Sensitivity, name: str) -> Table:
         jacobian.sensitive().join(values).reset_index(),
         [
             words("Statistic", "statistic"),
-            estimates("At the baseline", "value", "mcse"),
-            words("Moved most by", "hyper"),
             _SCALED_COLUMN,
+            words("Moved most by", "hyper"),
+            estimates("At the baseline", "value", "mcse"),
         ],
         _SCALED,
     )

@@ -35,11 +35,12 @@ CURVE_KEY = (
 def describe_manifold(surface: Manifold, name: str) -> Section:
     ranges = _ranges(surface)
     top, moving = ranges.iloc[0], ranges["statistic"][:MAX_PANELS].tolist()
+    verb = "moves most:" if len(ranges) > 1 else "ranges"
     section = Section(
         name,
         surface,
         "Results over a region",
-        f"{top['statistic']} moves most: from {with_error(top['min'], top['min_se'])} to "
+        f"{top['statistic']} {verb} from {with_error(top['min'], top['min_se'])} to "
         f"{with_error(top['max'], top['max_se'])}, as {_varied(surface)}.",
         problems=surface_problems(surface),
         notes=[accuracy(surface)],
