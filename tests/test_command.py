@@ -151,6 +151,18 @@ def test_a_run_that_is_cut_short_says_so(monkeypatch, error, code, message):
     assert message in run.stderr
 
 
+def test_an_interrupt_that_python_swallows_still_stops_the_command():
+    run = python(
+        "import signal, time, weakref, priorscope.study.run as study; from priorscope.cli.main import app\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "def run_study(*_, **__):\n"
+        "    weakref.finalize(set(), signal.raise_signal, signal.SIGINT)\n"
+        "    for _ in range(1000): time.sleep(0.01)\n"
+        "study.run_study = run_study; app(['run', 'study.toml'])"
+    )
+    assert (run.returncode, run.stderr.strip()) == (130, "Interrupted.")
+
+
 COMPILE = (
     "from priorscope.cli.main import app; app(['describe', '--help'], standalone_mode=False)\n"
     "import jax; print(jax.jit(lambda x: x + 1)(1), jax.config.jax_compilation_cache_max_size)"

@@ -1,9 +1,12 @@
 """Exit codes, and failures as messages."""
 
+import _thread
+import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import typer
 
@@ -21,13 +24,32 @@ def stop(code: Exit, message: str) -> NoReturn:
 
 
 @contextmanager
+def _no_lost_interrupt() -> Iterator[None]:
+    """Repeat a Ctrl-C that lands in JAX's garbage-collection callback, where Python would print it and carry on."""
+    previous = sys.unraisablehook
+
+    def hook(unraisable: Any) -> None:
+        if unraisable.exc_type is KeyboardInterrupt:
+            threading.Timer(0.01, _thread.interrupt_main).start()
+        else:
+            previous(unraisable)
+
+    sys.unraisablehook = hook
+    try:
+        yield
+    finally:
+        sys.unraisablehook = previous
+
+
+@contextmanager
 def reported(debug: bool = False) -> Iterator[None]:
     """End with a message instead of a traceback where the cause is not a fault of ours."""
     if debug:
         yield
         return
     try:
-        yield
+        with _no_lost_interrupt():
+            yield
     except (ValueError, TypeError) as error:
         stop(Exit.WRONG_INPUT, f"Error: {error}")
     except BrokenPipeError:

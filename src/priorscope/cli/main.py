@@ -54,7 +54,7 @@ def main(
 @app.command()
 def demo(
     out: Annotated[Path, typer.Option(help="Folder for the report.", file_okay=False)] = Path("priorscope-demo"),
-    seed: Annotated[int, typer.Option(min=0, max=2**63, help="Seed of the random streams.")] = 0,
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="Seed of the random streams.")] = 0,
 ) -> None:
     """Analyse the bundled Windsor house prices, and write the report."""
     with reported():
@@ -68,7 +68,8 @@ def demo(
 def init(
     data: Annotated[Path, typer.Argument(metavar="DATA", help="A CSV, TSV, Excel, Stata or Parquet file.")],
     formula: Annotated[
-        list[str] | None, typer.Option(help='Such as "price ~ lotsize + C(region)". Repeat it for a system.')
+        list[str] | None,
+        typer.Option(metavar="TEXT", help='Such as "price ~ lotsize + C(region)". Repeat it for a system.'),
     ] = None,
     model: Annotated[
         str | None, typer.Option(help="A built-in model.  [default: linear, or sur for several formulas]")
@@ -78,7 +79,7 @@ def init(
     ] = None,
     data_option: Annotated[
         list[str] | None,
-        typer.Option(metavar="KEY=VALUE", help="A key of [data], such as decimal=, or incomplete=drop."),
+        typer.Option(metavar="KEY=VALUE", help="A key of [data], such as incomplete=drop."),
     ] = None,
     out: Annotated[Path, typer.Option(help="The study file to write.", dir_okay=False)] = Path("study.toml"),
     force: Annotated[bool, typer.Option("--force", help="Replace that file if it exists.")] = False,
@@ -98,8 +99,10 @@ def init(
             write_starter(out, data, reading, model or ("sur" if len(formulas) > 1 else "linear"), formulas, options)
         except (ValueError, TypeError) as error:
             message = str(error).removeprefix(f"{out.name}: ")
-            hint = "\nWith init, set a key of [data] by --data-option KEY=VALUE, and of [model] by --model-option."
-            raise ValueError(message + hint * message.startswith("[")) from error
+            for section, in_doubt in (("data", " = " in message), ("model", not formulas)):
+                if message.startswith(f"[{section}]") and in_doubt:
+                    message += f"\nWith init, give such a key as --{section}-option KEY=VALUE."
+            raise ValueError(message) from error
     typer.echo(f"Wrote {out}. Put your prior and claims in it, then:\n  priorscope run {shlex.quote(str(out))}")
 
 
@@ -141,7 +144,7 @@ def run(
     out: Annotated[
         Path | None, typer.Option(help="Folder for the report.  [default: STUDY-report, beside the study]")
     ] = None,
-    seed: Annotated[int | None, typer.Option(min=0, max=2**63, help="Replaces the study's seed.")] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="Replaces the study's seed.")] = None,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print no summaries and no progress.")] = False,
     debug: Debug = False,
 ) -> None:

@@ -53,12 +53,16 @@ def build_built_in(study: Study, source: DataSource) -> Model:
         names, every=any(map(_ALL_COLUMNS.search, formulas)), incomplete="keep" if "missing" in given else "refuse"
     )
     with within("[model]"):
-        return built_in_models()[name](data=frame, **given)
+        try:
+            return built_in_models()[name](data=frame, **given)
+        except (SyntaxError, AttributeError, LookupError) as error:
+            # A formula is code, and TOML can give an argument any type.
+            raise ValueError(f"Cannot build {name} from {given}: {type(error).__name__}: {error}") from error
 
 
 def _check_values(name: str, given: Settings, parameters: Mapping[str, inspect.Parameter]) -> None:
     if lacking := [key for key, entry in parameters.items() if entry.default is entry.empty and key not in given]:
-        raise ValueError(f"The model {name} needs {' and '.join(lacking)}.")
+        raise ValueError(f"The model {name} needs {', '.join(lacking)}.")
     for key, value in given.items():
         if isinstance(parameters[key].default, bool):
             expect(value, bool, key, "true or false, without quotes")

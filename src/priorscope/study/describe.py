@@ -1,6 +1,6 @@
 """List the names that a study can use."""
 
-from priorscope.analyses.text import number, table
+from priorscope.analyses.text import table
 from priorscope.core.model import Model
 
 MAX_PER_ARRAY = 30
@@ -10,7 +10,7 @@ def describe(model: Model, *, everything: bool = False) -> str:
     """A model's hyperparameters, with their baseline values and valid ranges, and its quantities."""
     space, shown = model.space, None if everything else MAX_PER_ARRAY
     hypers = [
-        [space.labels[at], number(model.theta[at], 6), _valid(model, at)]
+        [space.labels[at], f"{model.theta[at]:.7g}", _valid(model, at)]
         for span in space.spans.values()
         for at in range(space.size)[span][:shown]
     ]

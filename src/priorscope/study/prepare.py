@@ -3,7 +3,10 @@
 import copy
 from dataclasses import dataclass, replace
 
+from priorscope.analyses.claims import parse_claims
 from priorscope.analyses.region import read_region
+from priorscope.analyses.spectrum import MAX_PRIORS
+from priorscope.analyses.survey import MAX_STATISTICS
 from priorscope.core.model import Model
 from priorscope.study.builtin import build_built_in
 from priorscope.study.custom import build_custom
@@ -36,11 +39,11 @@ def build_subject(study: Study) -> Subject:
 
 def check_questions(study: Study, model: Model) -> None:
     """Refuse a wrong statistic, claim, region or prior now, and not after the analyses before it."""
-    from priorscope.analyses.claims import parse_claims
-
     with within(study.path.name):
         with within("statistics"):
-            model.statistics(study.statistics)
+            count = len(model.statistics(study.statistics))
+            if count > MAX_STATISTICS and (study.regions or study.spectra):
+                raise ValueError(f"Regions and spectra take at most {MAX_STATISTICS:,}, not {count:,}. Name fewer.")
         if study.claims:
             with within("claims"):
                 parse_claims(model, study.claims)
@@ -49,8 +52,12 @@ def check_questions(study: Study, model: Model) -> None:
                 check_labels(region, model.space.blocks)
                 read_region(model, region)
         for name, priors in study.spectra.items():
-            for label, prior in priors.items():
-                _with_prior(model, prior, f"spectra.{name}.{label}")
+            thetas = [_with_prior(model, prior, f"spectra.{name}.{label}").theta for label, prior in priors.items()]
+            if len({theta.tobytes() for theta in thetas}) < 2 or len(thetas) > MAX_PRIORS:
+                raise ValueError(
+                    f"[spectra.{name}] needs 2 to {MAX_PRIORS} priors that differ, each in a section such as "
+                    f"[spectra.{name}.mine]. An empty section is the baseline."
+                )
 
 
 def _with_prior(model: Model, changes: Settings, section: str) -> Model:

@@ -79,27 +79,21 @@ def run_study(
 
 def _analyses(study: Study) -> dict[str, Callable[..., Any]]:
     """What the study asks for, by heading. Each takes the model, ``seed`` and ``progress``."""
-    statistics, tolerance = study.statistics, study.tolerance
+    statistics = study.statistics
     analyses: dict[str, Callable[..., Any]] = {"Sensitivity": partial(ps.sensitivity, statistics=statistics)}
     if study.power_scaling:
         analyses["Power scaling"] = partial(ps.power_scaling, statistics=statistics)
     if study.explore:
         analyses["Exploration"] = partial(ps.explore, statistics=statistics, steps=study.explore)
 
-    def check(region: Any) -> Callable[..., Any]:
-        return lambda model, **common: ps.check(model, study.claims, region, tolerance=tolerance, **common)
-
-    def spectrum(priors: Any) -> Callable[..., Any]:
-        return lambda model, **common: ps.spectrum(model, priors, statistics, tolerance, **common)
-
+    check = partial(ps.check, claim=study.claims, tolerance=study.tolerance)
+    mapping: dict[str, Any] = {"statistics": statistics, "tolerance": study.tolerance}
     for name, region in study.regions.items():
-        analyses[f"Results over {name}"] = partial(
-            ps.manifold, region=region, statistics=statistics, tolerance=tolerance
-        )
+        analyses[f"Results over the region {name}"] = partial(ps.manifold, region=region, **mapping)
         if study.claims:
-            analyses[f"Claims over {name}"] = check(region)
+            analyses[f"Claims over the region {name}"] = partial(check, region=region)
     if study.claims and not study.regions:
-        analyses["Claims"] = check(None)
+        analyses["Claims"] = check
     for name, priors in study.spectra.items():
-        analyses[f"Spectrum {name}"] = spectrum(priors)
+        analyses[f"Spectrum {name}"] = partial(ps.spectrum, priors=priors, **mapping)
     return analyses

@@ -1,5 +1,6 @@
 """Read a study file and check its keys. Nothing here needs JAX, so a slip is reported at once."""
 
+import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -94,8 +95,11 @@ def _parse(text: str) -> Settings:
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
+        # Shown escaped, so that a no-break space or the like can be seen.
+        lines, place = text.split("\n"), re.search(r"\(at line (\d+), column \d+\)$", str(error))
+        line = f" in {lines[int(place[1]) - 1][:120]!r}" if place else ""
         raise ValueError(
-            f"It is not valid TOML: {error}. Put text and labels in straight quotes, as in "
+            f"It is not valid TOML: {error}{line}. Put text and labels in straight quotes, as in "
             '"beta.loc[x]" = 0.5, and write paths with forward slashes.'
         ) from None
 
@@ -155,11 +159,7 @@ def _named_labelled(value: Any, name: str) -> dict[str, Settings]:
 
 
 def _spectra(value: Any, name: str) -> dict[str, dict[str, Settings]]:
-    spectra = {key: _named_labelled(priors, f"{name}.{key}") for key, priors in _named(value, name).items()}
-    for key, priors in spectra.items():
-        if len(priors) < 2:
-            raise ValueError(f"[{name}.{key}] needs two or more priors, each in a section such as [{name}.{key}.mine].")
-    return spectra
+    return {key: _named_labelled(priors, f"{name}.{key}") for key, priors in _named(value, name).items()}
 
 
 def check_labels(table: Iterable[str], known: Iterable[str]) -> None:
