@@ -12,6 +12,7 @@ from priorscope.reports.content import Figure
 
 _SETTINGS: Any = {
     "text.usetex": False,  # labels are text, and LaTeX may be absent
+    "text.hinting": "no_hinting",  # the one layout must measure text as the vector formats draw it
     "svg.fonttype": "none",  # the browser has fonts for scripts that matplotlib lacks
     "svg.hashsalt": "priorscope",  # the same results give the same bytes
     # Any of these would lay the figure out again for each format.
@@ -19,6 +20,7 @@ _SETTINGS: Any = {
     "figure.autolayout": False,
     "figure.constrained_layout.use": False,
 }
+_LARGEST = 200  # inches; long labels widen a figure, and TeX cannot measure much more
 _NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
@@ -37,6 +39,7 @@ def render_figure(figure: Figure, pdf: Path) -> Image:
     """Write the PDF file, and return the image."""
     with rc_context(_SETTINGS):
         plot = figure.draw()
+        plot.set_size_inches(plot.get_size_inches().clip(max=_LARGEST))
         plot.get_layout_engine().execute(plot)
         plot.set_layout_engine(None)
         plot.savefig(pdf, format="pdf", metadata={"CreationDate": None})

@@ -55,8 +55,8 @@ def describe_exploration(exploration: Exploration, name: str) -> Section:
         else "No hyperparameter moves the results.",
         problems=_unknown(data["jacobian"].values[data["ok"].values]),
         notes=[
-            f"The prior took {data.sizes['step'] // 2} steps of {data.attrs['step_size']:g} (in prior sds and log "
-            "units) each way from the baseline, in the directions that lower and raise the results fastest. "
+            f"The prior moved from the baseline in steps of {data.attrs['step_size']:g} (in prior sds and log units), "
+            f"{data.sizes['step'] // 2} each way, in the directions that lower and raise the results fastest. "
             "Derivatives are averages over the steps."
         ],
         tables=[_influential(aggregate.influential(), name), _steps(exploration, name)],
