@@ -38,7 +38,10 @@ def ours():
     model = build()
 
     def analyse():
-        ps.sensitivity(model, ["mean(price_elasticity)", "mean(expenditure_elasticity)"])
+        elasticities = ["mean(price_elasticity)", "mean(expenditure_elasticity)"]
+        ps.sensitivity(model, elasticities)
+        ps.explore(model, elasticities)
+        # The paper's own region stands in for the explored one, so that both sides emulate the same surface.
         surface = ps.manifold(model, supermarket.REGION, supermarket.STATISTICS, TOLERANCE)
         surface.range()
         return surface

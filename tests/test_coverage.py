@@ -79,20 +79,7 @@ def beta_surface(points):
 
 
 def schools_curve(points):
-    def posterior(scale):
-        def log_density(tau):
-            variances = tau[:, None] ** 2 + zoo.SCHOOL_ERRORS**2
-            precision, pulled = 1 / 25 + np.sum(1 / variances, 1), np.sum(zoo.SCHOOL_EFFECTS / variances, 1)
-            misfit = (
-                np.sum(np.log(variances) + zoo.SCHOOL_EFFECTS**2 / variances, 1)
-                + np.log(precision)
-                - pulled**2 / precision
-            )
-            return -0.5 * (misfit + (tau / scale) ** 2)
-
-        return Scalar(log_density, 0, 8 * scale, 4000)
-
-    return np.array([[exact.mean, exact.sd] for exact in map(posterior, points["tau.scale"])]).T
+    return np.array([[exact.mean, exact.sd] for exact in zoo.exact_schools(points["tau.scale"])]).T
 
 
 def probability_surface(points):

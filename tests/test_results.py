@@ -123,8 +123,8 @@ def test_demo(tmp_path):
     )
     assert "Most influential hyperparameters" in run.stdout
     assert not run.stderr
-    assert (tmp_path / "priorscope-demo" / "jacobian.png").exists()
-    assert ps.load(tmp_path / "priorscope-demo" / "manifold.nc").converged
+    assert "The claim flips once" in (tmp_path / "priorscope-demo" / "report.html").read_text(encoding="utf-8")
+    assert all(ps.load(path).converged for path in (tmp_path / "priorscope-demo" / "results").iterdir())
 
 
 def test_demo_names_a_folder_that_cannot_be_made(tmp_path):

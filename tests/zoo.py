@@ -10,7 +10,7 @@ import numpyro.distributions as dist
 import pandas as pd
 import pytest
 from numpyro.distributions import constraints
-from references import Regression, central_jacobian
+from references import Regression, Scalar, central_jacobian
 
 import priorscope as ps
 
@@ -100,6 +100,23 @@ def schools_model(tau_prior=dist.HalfNormal):
 @cache
 def eight_schools():
     return ps.from_numpyro(schools_model)
+
+
+def exact_schools(scales):
+    """The posterior of tau at each scale of its prior."""
+
+    def posterior(scale):
+        def log_density(tau):
+            variances = tau[:, None] ** 2 + SCHOOL_ERRORS**2
+            precision, pulled = 1 / 25 + np.sum(1 / variances, 1), np.sum(SCHOOL_EFFECTS / variances, 1)
+            misfit = (
+                np.sum(np.log(variances) + SCHOOL_EFFECTS**2 / variances, 1) + np.log(precision) - pulled**2 / precision
+            )
+            return -0.5 * (misfit + (tau / scale) ** 2)
+
+        return Scalar(log_density, 0, 8 * scale, 4000)
+
+    return list(map(posterior, scales))
 
 
 @cache

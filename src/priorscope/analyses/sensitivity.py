@@ -111,7 +111,8 @@ class Sensitivity(Result):
 def _scaled(row: pd.Series) -> str:
     if not np.isfinite(row["scaled"]):
         return "unresolved"
-    return f"{row['scaled']:+.3f} ± {row['scaled_mcse']:.3f}" if abs(row["scaled"]) < 1e4 else number(row["scaled"])
+    error = np.ceil(1000 * row["scaled_mcse"]) / 1000
+    return f"{row['scaled']:+.3f} ± {error:.3f}" if abs(row["scaled"]) < 1e4 else number(row["scaled"])
 
 
 def select_hypers(model: Model, hypers: str | Iterable[str] | None) -> tuple[list[int], np.ndarray]:

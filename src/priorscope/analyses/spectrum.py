@@ -14,7 +14,7 @@ from priorscope.analyses.survey import Settings, surveying
 from priorscope.analyses.text import MAX_ROWS, number, table, with_error
 from priorscope.core.labels import quote
 from priorscope.core.model import Model, require_model
-from priorscope.core.runtime import float64
+from priorscope.core.runtime import float64, one_blas_thread
 
 MAX_PRIORS = 16
 _PATH_PROBES, _STEP = np.linspace(0, 1, 129)[:, None], 1e-6
@@ -33,6 +33,7 @@ class Spectrum(Manifold):
     kind = "spectrum"
     _title = "Scenario spectrum"
 
+    @one_blas_thread()
     def turning_points(self, reference: float | Mapping[str, float] | None = None) -> pd.DataFrame:
         """Where each statistic crosses its reference value, peaks or bottoms out, with the ``se`` of that place.
 

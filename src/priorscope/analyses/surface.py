@@ -20,6 +20,7 @@ from priorscope.analyses.sobol import sobol_indices
 from priorscope.analyses.text import MAX_ROWS, number, table, with_error
 from priorscope.core.checks import between
 from priorscope.core.labels import choose
+from priorscope.core.runtime import one_blas_thread
 from priorscope.core.statistics import in_units
 from priorscope.emulators.calibrated import Calibrated
 from priorscope.emulators.observations import Observations
@@ -38,8 +39,9 @@ class Manifold(Result):
 
     @property
     def converged(self) -> bool:
-        """Whether every fit converged and every statistic met the tolerance."""
-        return bool(self.data["ok"].all() and (self.data["error"] <= self.data.attrs["tolerance"]).all())
+        """Whether every fit converged, the baseline's too, and every statistic met the tolerance."""
+        accurate = (self.data["error"] <= self.data.attrs["tolerance"]).all()
+        return bool(super().converged and self.data["baseline_ok"] and accurate)
 
     @cached_property
     def region(self) -> Region:
@@ -79,6 +81,7 @@ class Manifold(Result):
         )
         return value, np.fmax(se, np.fmax.reduce(doubt, axis=1)), ok[nearest].all(1) & np.isfinite(value)
 
+    @one_blas_thread()
     def predict(self, points: Mapping[str, Any], statistics: str | Iterable[str] | None = None) -> xr.Dataset:
         """``value``, ``se`` and ``resolved`` (point, statistic) at points inside the region.
 
@@ -102,6 +105,7 @@ class Manifold(Result):
     def _places(self, statistics: str | Iterable[str] | None) -> list[int]:
         return choose(statistics, self.data["statistic"].values.tolist(), "statistic")
 
+    @one_blas_thread()
     def range(self, statistics: str | Iterable[str] | None = None) -> xr.Dataset:
         """The lowest and highest value of each statistic over the region, and where they occur.
 
@@ -143,6 +147,7 @@ class Manifold(Result):
             se[end] = max(se[end], np.max(elsewhere_se + sign * (elsewhere - value[end]) / 2))
         return value, se, self.region.from_cube(x)
 
+    @one_blas_thread()
     def level_set(self, level: float, statistic: str | None = None) -> pd.DataFrame:
         """The priors at which a statistic (the first, by default) equals ``level``: a column per axis, and ``se``.
 
@@ -159,6 +164,7 @@ class Manifold(Result):
         frame["resolved"] = self._predict(at, x)[2] if len(x) else np.zeros(0, bool)
         return frame.assign(piece=piece) if x.shape[1] == 2 else frame
 
+    @one_blas_thread()
     def sobol(self, statistics: str | Iterable[str] | None = None) -> xr.Dataset:
         """Each axis's share in a statistic's variance, over priors spread evenly on the region's axes.
 
@@ -192,6 +198,7 @@ class Manifold(Result):
         observed = Observations(self._design[usable], np.log(sd[usable, None]), noise)
         return np.exp(Calibrated.fit(observed, None, np.zeros(0)).mean(x))
 
+    @one_blas_thread()
     def plot(
         self,
         kind: str = "auto",
@@ -321,7 +328,7 @@ class Manifold(Result):
         if self.converged:
             where = " near the claims' bounds" if self.data["lenient"] else ""
             return f"Converged with {fits} fits: validated error {error:.2g}{where}, tolerance {tolerance:g}."
-        causes = []
+        causes = [] if self.data["baseline_ok"] else ["the fit at the baseline is unresolved"]
         if not (ok := self.data["ok"].values).all():
             failed = self.data["priors"].values[~ok]
             spans = zip(self.region.labels[:3], failed.min(0), failed.max(0), strict=False)

@@ -16,12 +16,14 @@ from priorscope.core.checks import between, whole_number
 from priorscope.core.model import Model
 from priorscope.core.statistics import Statistic
 from priorscope.engine.question import Question
-from priorscope.engine.run import Engine, engine, make_plan, rounds_for
+from priorscope.engine.run import ROUND_DRAWS, Engine, engine, make_plan, rounds_for
 from priorscope.engine.tally import OK, Estimates, Precision
 
 MAX_STATISTICS, MAX_FITS = 1000, 2000
 # Each fit's error covariance is square in the directions, so past this many a chart does without gradients.
 _MAX_DIRECTIONS = 128
+_MAX_ROUNDS = 1024
+_MANY_ROWS, _FEW_PARAMETERS = 10_000, 64
 
 
 @dataclass(frozen=True)
@@ -89,8 +91,11 @@ class Survey:
     def fresh(self, x: np.ndarray, sharpness: float, *, keep: bool) -> tuple[Sample, Estimates]:
         """New, independent fits, ``sharpness`` times as precise as the others. If kept, the emulators learn them."""
         self._series += 1
+        target, plan = self.settings.tolerance / sharpness, self._running.plan
+        # As many rounds as independent draws would need, without any variance reduction.
+        most = int(np.clip(target**-2 / (plan.chains * plan.draws), self._effort.max_rounds, _MAX_ROUNDS))
         effort = Precision(
-            self.settings.tolerance / sharpness, min_rounds=max(self._effort.min_rounds, 2), max_rounds=64
+            target, min_rounds=max(self._effort.min_rounds, 2), max_rounds=max(most, self._effort.min_rounds, 2)
         )
         estimates = self._running.evaluate(self.chart.priors(x), effort, self._series)
         sample = self._sample(x, estimates)
@@ -148,7 +153,9 @@ def surveying(
         )
     gradients = settings.gradients and len(chart.directions) <= _MAX_DIRECTIONS
     question = Question(with_guides(statistics), chart.directions if gradients else (), covariance=True)
-    plan = make_plan(model, question, settings.method, settings.estimator)
+    # With many rows to a parameter, draws are dear, but the posterior is near normal and controls make few suffice.
+    dear = model.footprint.per_draw >= _MANY_ROWS and model.density.size <= _FEW_PARAMETERS and settings.draws is None
+    plan = make_plan(model, question, settings.method, settings.estimator, draws=ROUND_DRAWS // (1 + dear))
     budget = settings.max_fits or int(np.clip(64 * len(chart.region.labels), 160, 400))
     with engine(plan, seed=settings.seed, progress=settings.progress, title=title) as running:
         survey = Survey(chart, statistics, settings, running, bounds)

@@ -17,8 +17,12 @@ def with_error(value: float, error: float) -> str:
         return "unresolved"
     if error == 0:
         return number(value, 7)
-    digits = math.floor(math.log10(max(abs(value), error))) - math.floor(math.log10(error)) + 2
-    return f"{number(value, min(digits, 7))} ± {number(error, 2)}"
+    error = float(f"{max(error, 1e-8 * abs(value)):.2g}")
+    last = math.floor(math.log10(error)) - 1  # the power of ten of the last digit shown
+    if last >= -12 and max(abs(value), error) < 1e12:
+        comma = "," if max(abs(value), error) >= 1e4 else ""
+        return " ± ".join(f"{round(part, -last) + 0.0:{comma}.{max(-last, 0)}f}" for part in (value, error))
+    return f"{value:.{max(math.floor(math.log10(max(abs(value), error))) - last, 1)}e} ± {error:.1e}"
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], align: str, total: int | None = None) -> str:

@@ -45,8 +45,8 @@ class Check(Result):
 
     @property
     def converged(self) -> bool:
-        """Whether no part of the region is left in doubt, and every flip is confirmed."""
-        return bool(self.data["complete"].all())
+        """Whether the surface converged, no part of it is left in doubt, and every flip is confirmed."""
+        return bool(self.data["complete"].all()) and self.surface.converged
 
     @property
     def flips(self) -> pd.DataFrame:

@@ -8,7 +8,9 @@ from typing import Any
 
 import jax
 import numpy as np
+import scipy.linalg  # noqa: F401  JAX calls SciPy's LAPACK, which must be loaded before its threads can be limited.
 from jax._src import dtypes
+from threadpoolctl import ThreadpoolController
 
 
 class _FreshConstants:
@@ -46,6 +48,18 @@ _fresh_constants = _FreshConstants()
 def float64() -> Iterator[None]:
     """Compute in float64 whatever the caller's setting is. Also a decorator."""
     with jax.enable_x64(True), _fresh_constants:
+        yield
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Our matrices are small, and BLAS's own threads would spin against ours. Also a decorator."""
+    with _libraries().limit(limits=1, user_api="blas"):
         yield
 
 

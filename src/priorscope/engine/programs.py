@@ -4,16 +4,13 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
 from typing import Any
 
 import jax
 import numpy as np
-import scipy.linalg  # noqa: F401  JAX calls SciPy's LAPACK, which must be loaded before its threads can be limited.
-from threadpoolctl import ThreadpoolController
 
 from priorscope.core.model import Model
-from priorscope.core.runtime import compiler_options, float64
+from priorscope.core.runtime import compiler_options, float64, one_blas_thread
 from priorscope.engine.methods import Job, Stage
 from priorscope.numerics.lapack import without_split_batches
 
@@ -25,17 +22,12 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-@cache
-def _libraries() -> ThreadpoolController:
-    return ThreadpoolController()
-
-
 @contextmanager
 def workers() -> Iterator[ThreadPoolExecutor]:
-    """A thread per core. BLAS gets one thread meanwhile, as its own pool would spin against them."""
+    """A thread per core."""
     pool = ThreadPoolExecutor(cores(), "priorscope")
     try:
-        with _libraries().limit(limits=1, user_api="blas"):
+        with one_blas_thread():
             yield pool
     finally:
         pool.shutdown(cancel_futures=True)

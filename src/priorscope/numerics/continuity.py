@@ -25,14 +25,17 @@ def _diagonals(z: jax.Array, places: Any) -> jax.Array:
 def has_jump(log_density: Callable[[jax.Array], jax.Array], z: jax.Array, footprint: int) -> jax.Array:
     """Whether the density steps among the draws. Under a zoom on the roughest place, only a step stays rough."""
 
-    def zoom(places: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
+    def zoom(state: tuple[Any, ...]) -> tuple[Any, ...]:
+        count, places, _, before = state
         heights = bounded_map(log_density, _diagonals(z, places), footprint)
         roughness = jnp.nan_to_num(jnp.abs(jnp.diff(heights, _ORDER)), nan=0.0, posinf=0.0)
         first = places[:, :1] + (spacing := places[:, 1:2] - places[:, :1]) * roughness.argmax(1)[:, None]
-        return first + spacing * np.linspace(0, _ORDER, _ZOOM_POINTS), roughness.max()
+        return count + 1, first + spacing * np.linspace(0, _ORDER, _ZOOM_POINTS), before, roughness.max()
 
     first = jnp.tile(np.linspace(-1, 1, _ZOOM_POINTS), (_DIAGONALS, 1))
-    before, last = jax.lax.scan(zoom, first, length=_ZOOMS)[1][-2:]
+    *_, before, last = jax.lax.while_loop(
+        lambda state: (state[0] < _ZOOMS) & (state[-1] > _SMALLEST_JUMP), zoom, (0, first, np.inf, np.inf)
+    )
     # A fifth difference is at most six times the step.
     return (last > 6 * _SMALLEST_JUMP) & (last > before / 2)
 

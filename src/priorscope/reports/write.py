@@ -4,9 +4,8 @@ import os
 import tempfile
 from pathlib import Path
 
-from threadpoolctl import threadpool_limits
-
 from priorscope.analyses.result import Result
+from priorscope.core.runtime import one_blas_thread
 from priorscope.reports import output
 from priorscope.reports.content import Document
 from priorscope.reports.document import assemble
@@ -31,8 +30,7 @@ def report(*results: Result, out: str | os.PathLike[str], title: str | None = No
     """
     _check_arguments(results, title)
     folder = output.check_destination(out)
-    # The emulators' matrices are small: BLAS threads would cost more than they save.
-    with threadpool_limits(1, "blas"), tempfile.TemporaryDirectory(prefix="priorscope-") as built:
+    with one_blas_thread(), tempfile.TemporaryDirectory(prefix="priorscope-") as built:
         _write_files(assemble(results, title or _DEFAULT_TITLE), Path(built))
         output.publish(Path(built), folder)
     return folder / output.PAGE
