@@ -111,6 +111,13 @@ def test_wrong_input_is_a_message_and_exit_code_2(arguments, message):
     assert message in run.stderr
 
 
+def test_the_demo_checks_its_folder_first():
+    Path("report.html").write_text("mine")
+    run = command("demo", "--out", ".")
+    assert (run.exit_code, run.stdout) == (2, "")
+    assert "report.html is in the way" in run.stderr
+
+
 def test_debug_lets_the_error_through():
     with pytest.raises(ValueError, match="Cannot read the study file"):
         command("run", "absent.toml", "--debug")

@@ -60,7 +60,9 @@ def demo(
     with reported():
         out.mkdir(parents=True, exist_ok=True)
         from priorscope.cli.demo import run_demo
+        from priorscope.reports.output import check_destination
 
+        check_destination(out)
         run_demo(out, seed)
 
 
