@@ -5,6 +5,7 @@ root=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
+export JAX_ENABLE_COMPILATION_CACHE=false
 
 python3 -m venv venv
 venv/bin/pip wheel --quiet --no-deps --wheel-dir wheel "$root"

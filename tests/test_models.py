@@ -233,3 +233,19 @@ def test_densities_against_scipy():
     expected += stats.norm(prior["beta.loc"], prior["beta.scale"]).logpdf(beta).sum()
     expected += stats.invwishart(prior["Sigma.concentration"], prior["Sigma.scale_matrix"]).logpdf(sigma)
     np.testing.assert_allclose(model.log_density({"beta": beta, "Sigma": sigma}, prior), expected, rtol=1e-5)
+
+
+def test_integer_columns_do_not_overflow_and_categories_keep_their_names():
+    data = pd.DataFrame(
+        {"y": np.arange(9.0), "x": np.arange(9) * 100_000, "g": np.arange(9) % 2, "k": np.arange(9, dtype="int8") * 14}
+    )
+    formula = "y ~ I(x**4) + I(k * k) + C(g)"
+    model, exact = (ps.models.linear(formula, frame) for frame in (data, data.astype({"x": float, "k": float})))
+    np.testing.assert_array_equal(model.theta, exact.theta)
+    assert "beta.loc[C(g)[T.1]]" in model.space.labels
+
+
+@pytest.mark.parametrize(("formula", "message"), [("y ~ I(x +* 2)", "Cannot read"), ("y ~ x | x", "several parts")])
+def test_bad_formulas_are_named(formula, message):
+    with pytest.raises(ValueError, match=message):
+        ps.models.linear(formula, {"y": [1.0, 2, 4], "x": [1.0, 2, 3]})

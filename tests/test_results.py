@@ -130,5 +130,5 @@ def test_demo(tmp_path):
 def test_demo_names_a_folder_that_cannot_be_made(tmp_path):
     (tmp_path / "file").touch()
     run = CliRunner().invoke(app, ["demo", "--out", str(tmp_path / "file" / "inside")])
-    assert run.exit_code == 1
-    assert "cannot write to" in run.output
+    assert run.exit_code == 2
+    assert str(tmp_path / "file") in run.output

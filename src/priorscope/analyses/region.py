@@ -117,7 +117,7 @@ def read_region(model: Model, limits: Mapping[str, Any]) -> Chart:
         lambda x: region.stretch(region.from_cube(x))[..., None] * np.eye(size),
         np.array([model.theta[at[0]] if np.ptp(model.theta[[*at]]) == 0 else np.nan for at in directions]),
     )
-    for theta in chart.priors(corners):
+    for theta in place(model.theta, directions, np.asarray(np.where(corners, high, low))):
         if fault := model.definition.fault(theta):
             raise ValueError(f"The region includes invalid priors: {fault}. Narrow it.")
     return chart

@@ -8,8 +8,8 @@ _REGION = {"beta.loc[bedrooms]": (-5000, 10000), "beta.scale[bedrooms]": (250, 5
 _CLAIM, _CLAIM_REGION = "P(beta[bedrooms] > 0) >= 0.95", {"beta.loc[bedrooms]": (-10000, 10000)}
 
 
-def run_demo(out: Path, seed: int) -> None:
-    """Print which priors matter, how far the results move and where a claim flips; write the report to ``out``."""
+def run_demo(out: Path, seed: int) -> bool:
+    """Print the answers to three questions, write the report to ``out``, and say whether all of it converged."""
     houses = ps.datasets.windsor()
     model = ps.models.linear(ps.datasets.WINDSOR_FORMULA, houses, prior=ps.datasets.WINDSOR_PRIOR)
     print(f"{len(houses)} house sales in Windsor, Canada (Anglin and Gencay), under the prior of Koop's textbook.")
@@ -26,3 +26,4 @@ def run_demo(out: Path, seed: int) -> None:
 
     page = ps.report(verdict, jacobian, surface, out=out, title="Prior robustness of Windsor house prices")
     print(f"\nThe report is {page}; its figures and tables are beside it.")
+    return jacobian.converged and surface.converged and verdict.converged

@@ -58,12 +58,16 @@ def demo(
 ) -> None:
     """Analyse the bundled Windsor house prices, and write the report."""
     with reported():
-        out.mkdir(parents=True, exist_ok=True)
+        from priorscope.reports.output import check_destination
+
+        check_destination(out)
         from priorscope.cli.demo import run_demo
         from priorscope.reports.output import check_destination
 
         check_destination(out)
-        run_demo(out, seed)
+        converged = run_demo(out, seed)
+    if not converged:
+        stop(Exit.UNRESOLVED, "A result is unresolved. The report says why.")
 
 
 @app.command()

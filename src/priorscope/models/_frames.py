@@ -1,5 +1,6 @@
 """From a data frame and a formula, or column names, to checked arrays."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -81,9 +82,11 @@ def read_formula(formula: str, frame: pd.DataFrame) -> Equation:
             if name in frame.columns or not _is_in_call(name, formula):
                 _refuse_numbers_as_text(_column(frame, str(name)), formula)
         with np.errstate(all="ignore"):
-            response, design = model_matrix(formula, frame, na_action="ignore", context={})
-    except FormulaicError as error:
+            response, design = model_matrix(formula, _without_overflow(frame, formula), na_action="ignore", context={})
+    except (FormulaicError, SyntaxError, LookupError) as error:
         raise ValueError(f"Cannot read the formula {formula!r}: {error}") from None
+    if not (hasattr(response, "shape") and hasattr(design, "shape")):
+        raise ValueError(f"The formula {formula!r} has several parts. Remove the |; write a group as C(group).")
     if response.shape[1] != 1:
         raise ValueError(
             f"The response of {formula!r} must be one numeric column; it gives {list(response.columns)[:4]}."
@@ -96,6 +99,15 @@ def read_formula(formula: str, frame: pd.DataFrame) -> Equation:
         _finite(x[:, at], frame, f"Term {term!r}")
     return Equation(
         name, terms, _finite(response.to_numpy(float, na_value=np.nan)[:, 0], frame, f"Response {name!r}"), x
+    )
+
+
+def _without_overflow(frame: pd.DataFrame, formula: str) -> pd.DataFrame:
+    """Integer columns as floats, so that their products cannot wrap around; categories keep their names."""
+    categories = " ".join(re.findall(r"\bC\((.*?)\)", formula))
+    used = (name for name in frame.select_dtypes("integer") if str(name) in formula)
+    return frame.astype(
+        {name: float for name in used if not re.search(rf"(?<!\w){re.escape(str(name))}(?!\w)", categories)}
     )
 
 

@@ -33,9 +33,8 @@ def has_jump(log_density: Callable[[jax.Array], jax.Array], z: jax.Array, footpr
         return count + 1, first + spacing * np.linspace(0, _ORDER, _ZOOM_POINTS), before, roughness.max()
 
     first = jnp.tile(np.linspace(-1, 1, _ZOOM_POINTS), (_DIAGONALS, 1))
-    *_, before, last = jax.lax.while_loop(
-        lambda state: (state[0] < _ZOOMS) & (state[-1] > _SMALLEST_JUMP), zoom, (0, first, np.inf, np.inf)
-    )
+    start: tuple[Any, ...] = (0, first, np.inf, np.inf)
+    *_, before, last = jax.lax.while_loop(lambda state: (state[0] < _ZOOMS) & (state[-1] > _SMALLEST_JUMP), zoom, start)
     # A fifth difference is at most six times the step.
     return (last > 6 * _SMALLEST_JUMP) & (last > before / 2)
 

@@ -1,0 +1,26 @@
+"""The manual's Python examples run, each page in order."""
+
+import re
+
+import pytest
+import zoo
+
+PAGES = ["README.md", "docs/analyses.md", "docs/claims.md", "docs/existing-fits.md", "docs/models.md"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", PAGES)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blocks = re.findall(r"```python\n(.*?)```", (zoo.ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+    names = {}
+    exec("\n".join(blocks), names)
+    results = [value for value in names.values() if not isinstance(value, type) and hasattr(value, "converged")]
+    assert "ps" in names
+    assert all(result.converged for result in results)
+
+
+def test_links_between_pages_resolve():
+    for page in [zoo.ROOT / "README.md", *(zoo.ROOT / "docs").glob("*.md")]:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
