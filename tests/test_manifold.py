@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import zoo
 from references import Regression
-from scipy import special, stats
+from scipy import optimize, special, stats
 from zoo import assert_within
 
 import priorscope as ps
@@ -141,3 +141,11 @@ def test_many_dimensions(count):
     assert surface.converged
     assert np.all(root_mean_square(miss / [posterior.sd for posterior in exact]) < 0.03)
     assert np.mean(np.abs(miss) < 2 * predicted["se"]) > 0.9
+
+    def lowest(row):
+        return Regression(x, y, row[:count], row[count:], 2, 1, 200).mean[0]
+
+    # In a far corner the prior clashes with the data, and the surface is unlike that of the bulk.
+    ends = surface.range().isel(statistic=0)
+    exact = optimize.minimize(lowest, ends["argmin"].values, bounds=list(region.values()), options={"maxfun": 1000})
+    assert_within(ends["min"], exact.fun, ends["min_se"])

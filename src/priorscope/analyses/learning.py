@@ -10,13 +10,14 @@ from scipy.stats import qmc
 from priorscope.analyses.region import Region
 from priorscope.analyses.scales import judged
 from priorscope.core.statistics import in_units
-from priorscope.emulators.calibrated import Calibrated, neighbour_weights
+from priorscope.emulators.calibrated import MAX_MATERN_DIMENSIONS, Calibrated, neighbour_weights
 from priorscope.emulators.observations import Observations
 
 _PROBES, _CANDIDATES = 256, 256
 _LEADING_STATISTICS = 6  # the worst few choose the new points
-_MAX_CONFIRMATIONS = 32
-# The emulator's own estimate of its error is itself noisy, so it must clear the tolerance by a margin.
+_CLIMBING_STEPS = (1.0, 1.0, 0.5, 0.25)
+# The emulator's own estimate of its error is itself noisy, so it must clear the tolerance by a margin,
+# which narrows as the fits behind that estimate grow many.
 _MARGIN = 0.7
 _UNCLAIMED_LENIENCY = 5.0  # for a statistic that is only drawn beside the claims
 
@@ -29,6 +30,10 @@ class Sample(NamedTuple):
     noise: np.ndarray
     unit: np.ndarray
     ok: np.ndarray
+
+    @classmethod
+    def join(cls, parts: "Sequence[Sample]") -> "Sample":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     def observations(self, statistic: int) -> Observations:
         return Observations(self.x, self.y[:, statistic], self.noise[:, statistic])
@@ -81,7 +86,7 @@ class Learner:
             filling = (count + 1) // 2 if active else count
             self._add(np.vstack([self._next_filling(filling), self._most_uncertain(count - filling)]), filling)
         if active and self._bounds is None and self.error.max() <= tolerance:
-            self._confirm_extremes(tolerance, min(_MAX_CONFIRMATIONS, budget - len(self.sample.x)))
+            self._confirm_extremes(tolerance, budget - len(self.sample.x))
 
     def _next_filling(self, count: int) -> np.ndarray:
         points, self._filling = self._filling[:count], self._filling[count:]
@@ -90,27 +95,35 @@ class Learner:
     def _add(self, x: np.ndarray, filling: int) -> None:
         self.absorb(self._observe(x), filling)
 
-    def absorb(self, new: Sample, filling: int = 0) -> None:
+    def absorb(self, new: Sample, filling: int = 0, *, extreme: bool = False) -> None:
         """Test the emulators on new fits, then learn from them. The first ``filling`` rows are unselected."""
         x, statistics = new.x, range(len(self._scales))
         if not self.emulators:
             self.sample = new
             self.emulators = [Calibrated.fit(new.observations(at), None, np.zeros(0)) for at in statistics]
             return
-        self.sample = Sample(*(np.concatenate(pair) for pair in zip(self.sample, new, strict=True)))
+        self.sample = Sample.join([self.sample, new])
+        margin = max(_MARGIN, 1 / (1 + 2 / len(self.sample.x) ** 0.5))
         units, probe_units = self._units(x), self._units(self.probes)
         for at in statistics:
             scale, seen, noise = self._scales[at], new.y[:, at, 0], new.noise[:, at, 0, 0]
             mean, se = self.emulators[at].predict(x, calibrated=False)
             miss = np.where(new.ok, judged(scale, mean) - judged(scale, seen), 0.0)
-            self.emulators[at] = Calibrated.fit(
-                self.sample.observations(at), self.emulators[at], in_units(miss, np.sqrt(se**2 + noise))
+            observed, tested, before = (
+                self.sample.observations(at),
+                in_units(miss, np.sqrt(se**2 + noise)),
+                self.emulators[at],
+            )
+            # In many dimensions an extreme is so far from the bulk that learning it would undo the validation.
+            witness = extreme and self._size > MAX_MATERN_DIMENSIONS
+            self.emulators[at] = (
+                before.witnessed(observed, tested) if witness else Calibrated.fit(observed, before, tested)
             )
             if filling:
                 squares = in_units(np.where(miss == 0, 0.0, miss**2 - noise), units[:, at] ** 2)
                 claimed = np.mean(in_units(self._judged_error(at, self.probes), probe_units[:, at]) ** 2)
                 # Selected points are the hardest, so they may miss by twice as much.
-                worst = np.max([squares[:filling].mean(), squares.mean() / 4, claimed / _MARGIN**2])
+                worst = np.max([squares[:filling].mean(), squares.mean() / 4, claimed / margin**2])
                 self.error[at] = np.sqrt(np.nan_to_num(worst, nan=np.inf, posinf=np.inf))
         if filling:
             self.history.append((len(self.sample.x), float(self.error.max())))
@@ -137,7 +150,9 @@ class Learner:
         if not count:
             return np.empty((0, self._size))
         # Stretching the cube puts candidates on its faces and corners, where emulators are weakest.
-        stretched = 1.4 * self._random.random((max(_CANDIDATES, 2 * count), self._size)) - 0.2
+        # In many dimensions those are far from the bulk of the region, and teach little about it.
+        overhang = 0.2 if self._size <= MAX_MATERN_DIMENSIONS else 0.0
+        stretched = (1 + 2 * overhang) * self._random.random((max(_CANDIDATES, 2 * count), self._size)) - overhang
         candidates = self._region.fill(stretched.clip(0, 1))
         units, covariances = self._units(candidates), []
         for at in np.argsort(-self.error)[:_LEADING_STATISTICS]:
@@ -162,12 +177,50 @@ class Learner:
         for at, emulator in enumerate(self.emulators):
             points = extremes(emulator, self.probes, self._region)
             errors = in_units(self._judged_error(at, points), self._units(points)[:, at])
-            doubts.update(
-                (tuple(point), error) for point, error in zip(points, errors, strict=True) if error > tolerance / 2
-            )
-        fitted = set(map(tuple, self.sample.x))
-        if points_to_fit := sorted(doubts.keys() - fitted, key=lambda point: (-doubts[point], point))[:count]:
-            self._add(np.array(points_to_fit), 0)
+            doubts.update(zip(map(tuple, points), errors, strict=True))
+        if len(x := self._most_doubtful(doubts, tolerance, count)):
+            self.absorb(self._observe(x), extreme=True)
+            self._climb(tolerance, count - len(x))
+
+    def _climb(self, tolerance: float, count: int) -> None:
+        """Where the emulator proved wrong at an extreme, follow the best fit's own gradient instead."""
+        if self.sample.y.shape[-1] == 1 or self._region.simplex:
+            return
+        lost = [(at, sign) for at in range(len(self.emulators)) for sign in (-1, 1) if self._is_lost(at, sign)]
+        known = self.sample
+        found: list[Sample] = []
+        for length in _CLIMBING_STEPS:
+            doubts = {}
+            for at, sign in lost:
+                best, corner, gain = steepest_corner(self.sample.observations(at), self.sample.ok, sign)
+                doubts[tuple((1 - length) * self.sample.x[best] + length * corner)] = gain / self.sample.unit[best, at]
+            if len(x := self._most_doubtful(doubts, tolerance, count - sum(len(new.x) for new in found))):
+                found.append(self._observe(x))
+                self.sample = Sample.join([known, *found])
+        # The emulators played no part, so they are given these fits all at once.
+        if found:
+            self.sample = known
+            self.absorb(Sample.join(found), extreme=True)
+
+    def _is_lost(self, at: int, sign: int) -> bool:
+        best = steepest_corner(self.sample.observations(at), self.sample.ok, sign)[0]
+        return not self.emulators[at].is_reliable(self.sample.x[[best]])[0]
+
+    def _most_doubtful(self, doubts: dict[tuple[float, ...], float], tolerance: float, count: int) -> np.ndarray:
+        new = [point for point in doubts.keys() - map(tuple, self.sample.x) if doubts[point] > tolerance / 2]
+        return np.array(sorted(new, key=lambda point: (-doubts[point], point))[:count])
+
+
+def steepest_corner(observed: Observations, ok: np.ndarray, sign: int) -> tuple[int, np.ndarray, float]:
+    """The fit that is highest in ``sign`` times its value, the corner that its gradient points to, and the gain
+    that a linear function would make on the way."""
+    best = int(np.argmax(np.where(ok & np.isfinite(observed.y[:, 0]), sign * observed.y[:, 0], -np.inf)))
+    x, slope = observed.x[best], np.zeros(observed.x.shape[1])
+    if observed.y.shape[1] > 1:
+        clear = np.abs(observed.y[best, 1:]) > 2 * np.sqrt(np.abs(np.diag(observed.noise[best])[1:]))
+        slope = np.where(clear, sign * observed.y[best, 1:], 0.0)
+    corner = np.where(slope == 0, x, slope > 0)
+    return best, corner, float(slope @ (corner - x))
 
 
 def extremes(emulator: Calibrated, probes: np.ndarray, region: Region) -> np.ndarray:

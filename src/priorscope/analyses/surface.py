@@ -11,7 +11,7 @@ import xarray as xr
 from scipy.spatial import KDTree
 from scipy.special import ndtri
 
-from priorscope.analyses.learning import extremes
+from priorscope.analyses.learning import extremes, steepest_corner
 from priorscope.analyses.level_sets import level_set
 from priorscope.analyses.region import Region
 from priorscope.analyses.result import Result
@@ -59,11 +59,11 @@ class Manifold(Result):
 
     @cached_property
     def _emulators(self) -> list[Calibrated]:
-        observed, noise = self.data["observed"].values, self.data["noise"].values
-        return [
-            Calibrated(Observations(self._design, observed[:, at], noise[:, at]), json.loads(settings))
-            for at, settings in enumerate(self.data["emulator"].values)
-        ]
+        settings = map(json.loads, self.data["emulator"].values)
+        return [Calibrated(self._observations(at), each) for at, each in enumerate(settings)]
+
+    def _observations(self, at: int) -> Observations:
+        return Observations(self._design, self.data["observed"].values[:, at], self.data["noise"].values[:, at])
 
     def _predict(self, at: int, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """One statistic's value, standard error, and whether it is resolved, at rows of the unit cube."""
@@ -128,21 +128,23 @@ class Manifold(Result):
         return xr.Dataset(variables | {"span": ("statistic", span)}, coords)
 
     def _extremes(self, at: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        uniform = np.random.default_rng(0).random((256, self._design.shape[1]))
+        emulator, uniform = self._emulators[at], np.random.default_rng(0).random((256, self._design.shape[1]))
         probes = np.vstack([self.region.fill(uniform), np.unique(self.region.fill(uniform.round()), axis=0)])
-        x = extremes(self._emulators[at], np.vstack([self._design, probes]), self.region)
+        x = extremes(emulator, np.vstack([self._design, probes]), self.region)
         elsewhere, elsewhere_se, _ = self._predict(at, probes)
         value, se, _ = self._predict(at, x)
         fitted, mcse, ok = (self.data["value"].values[:, at], self.data["mcse"].values[:, at], self.data["ok"].values)
+        observed, scale = self._observations(at), self.data["scale"].values[at]
         for end, sign in enumerate((-1, 1)):
-            best = np.argmax(np.where(ok, sign * fitted, -np.inf))
-            # A fit that reaches as far, and more precisely, is better evidence than the emulator.
-            if ok[best] and mcse[best] < se[end] / 2 and sign * (value[end] - fitted[best]) < se[end]:
-                value[end], se[end], x[end] = (
-                    fitted[best],
-                    np.hypot(mcse[best], max(sign * (value[end] - fitted[best]), 0)),
-                    self._design[best],
-                )
+            best, _, gain = steepest_corner(observed, ok, sign)
+            shortfall = sign * (value[end] - fitted[best])
+            if ok[best] and not emulator.is_reliable(np.vstack([x[end], self._design[best]])).all():
+                # The emulator has proved wrong here, so only the best fit's slope says how far the extreme may be.
+                beyond = to_natural(scale, observed.y[best, 0] + sign * gain) - fitted[best]
+                value[end], se[end], x[end] = fitted[best], np.hypot(mcse[best], beyond), self._design[best]
+            elif ok[best] and mcse[best] < se[end] / 2 and shortfall < se[end]:
+                # A fit that reaches as far, and more precisely, is better evidence than the emulator.
+                value[end], se[end], x[end] = fitted[best], np.hypot(mcse[best], max(shortfall, 0)), self._design[best]
             # The extreme may lie at a place that the emulator knows less well.
             se[end] = max(se[end], np.max(elsewhere_se + sign * (elsewhere - value[end]) / 2))
         return value, se, self.region.from_cube(x)

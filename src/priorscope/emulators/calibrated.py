@@ -11,6 +11,7 @@ from priorscope.emulators.polynomial import SparsePolynomial
 
 MAX_MATERN_DIMENSIONS = 6
 _KINDS: dict[str, Any] = {"matern": MaternProcess, "polynomial": SparsePolynomial}
+_WILD = 16.0  # a surprise of four standard errors
 _CHUNK = 2048  # points per prediction, which bounds its memory
 
 
@@ -18,7 +19,7 @@ def neighbour_weights(x: np.ndarray, design: np.ndarray) -> np.ndarray:
     """Smooth weights, summing to 1 for each row of ``x``, that favour its nearest design points."""
     squares = cdist(x, design, "sqeuclidean")
     rank = min(2, len(design) - 1)
-    weights = (1 + squares / (np.partition(squares, rank, axis=1)[:, [rank]] + 1e-12)) ** -4
+    weights = (1 + squares / (np.partition(squares, rank, axis=1)[:, [rank]] + 1e-12)) ** -max(4, x.shape[1] / 2)
     return weights / weights.sum(1, keepdims=True)
 
 
@@ -26,14 +27,17 @@ class Calibrated:
     """``settings`` is plain JSON: the inner emulator's own, and each point's ``surprise``.
 
     A point's surprise is its squared standardised error when it was predicted without having been seen.
-    Observations that are not finite are ignored.
+    The last ``witnesses`` points only give their surprise. Observations that are not finite are ignored.
     """
 
     def __init__(self, observed: Observations, settings: dict[str, Any]) -> None:
         self.settings, self._design = settings, observed.x
-        scaled, self._centre, self._scale = _standardise(observed)
+        learned = len(observed.x) - settings.get("witnesses", 0)
+        scaled, self._centre, self._scale = _standardise(Observations(*(array[:learned] for array in observed)))
         self._inner: Emulator = _KINDS[settings["kind"]](scaled, settings)
         self._surprise = np.array(settings["surprise"])
+        # A few wild errors widen their own neighbourhood; only widespread ones widen everything.
+        self._widening = max(1.0, np.average(self._surprise[:learned].clip(max=_WILD), weights=self._inner.typicality))
 
     @classmethod
     def fit(cls, observed: Observations, previous: "Calibrated | None", tested: np.ndarray) -> "Calibrated":
@@ -45,6 +49,12 @@ class Calibrated:
         newest[:] = np.fmax(newest, tested**2)
         return cls(observed, inner.settings | {"surprise": surprise.tolist()})
 
+    def witnessed(self, observed: Observations, tested: np.ndarray) -> "Calibrated":
+        """The same mean, with error bars that know of the ``tested`` errors at the newest points."""
+        surprise = [*self.settings["surprise"], *(np.nan_to_num(tested) ** 2).tolist()]
+        witnesses = self.settings.get("witnesses", 0) + len(tested)
+        return Calibrated(observed, self.settings | {"surprise": surprise, "witnesses": witnesses})
+
     def predict(self, x: np.ndarray, *, calibrated: bool = True) -> tuple[np.ndarray, np.ndarray]:
         """The mean and standard error at each row of ``x``."""
         means, variances = np.empty(len(x)), np.empty(len(x))
@@ -52,10 +62,7 @@ class Calibrated:
             rows = slice(start, start + _CHUNK)
             means[rows], variances[rows] = self._inner.predict(x[rows])
             if calibrated:
-                # A few wild errors widen their own neighbourhood; only widespread ones widen everything.
-                variances[rows] *= np.maximum(
-                    self._local_surprise(x[rows]), max(1.0, self._surprise.clip(max=16).mean())
-                )
+                variances[rows] *= np.maximum(self._local_surprise(x[rows]), self._widening)
         return self._centre + self._scale * means, self._scale * np.sqrt(variances)
 
     def mean(self, x: np.ndarray) -> np.ndarray:
@@ -73,6 +80,10 @@ class Calibrated:
         """For choosing points: it also shrinks where the function has proved smoother than the kernel."""
         widening = self._scale * np.sqrt(self._local_surprise(x) + 0.01)
         return self._inner.covariance(x) * widening * widening[:, None]
+
+    def is_reliable(self, x: np.ndarray) -> np.ndarray:
+        """Whether the fits near each row of ``x`` were predicted within a few of their errors."""
+        return self._local_surprise(x) < _WILD
 
     def _local_surprise(self, x: np.ndarray) -> np.ndarray:
         return neighbour_weights(x, self._design) @ self._surprise

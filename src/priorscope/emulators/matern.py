@@ -72,7 +72,7 @@ class MaternProcess:
         self.settings, self._zoom = settings, Zoom(*settings["zoom"]) if settings["zoom"] else None
         self._observed = observed = self._zoom.observations(observed)[0] if self._zoom else observed
         self._lengths, self._variance = np.array(settings["lengths"]), settings["variance"]
-        columns = observed.y.shape[1]
+        columns, self.typicality = observed.y.shape[1], np.ones(len(observed.x))
         kernel = self._variance * matern_blocks(observed.x, observed.x, self._lengths, columns, columns)
         self._factor = linalg.cholesky(_with_trend_and_noise(kernel, observed), lower=True, check_finite=False)
         self._weights = linalg.cho_solve((self._factor, True), observed.y.reshape(-1), check_finite=False)

@@ -17,6 +17,7 @@ class Emulator(Protocol):
     """A posterior over functions. ``settings`` is plain JSON, and with the observations it rebuilds one."""
 
     settings: dict[str, Any]
+    typicality: np.ndarray  # per observation, at most 1: how far its error speaks for the whole region
 
     def predict(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean and variance at each row of ``x``."""

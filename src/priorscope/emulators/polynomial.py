@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 from numpy.polynomial import legendre
-from scipy import linalg, sparse
+from scipy import linalg
 
 from priorscope.emulators.observations import Observations
 
@@ -19,24 +19,56 @@ Term = tuple[tuple[int, int], ...]  # (axis, degree) of each factor, by axis
 
 _MAX_DEGREE, _MAX_FACTORS, _MAX_TERMS = 12, 3, 800
 _ROUNDS, _PARENTS = 6, 40
+_OUTLYING = 16.0  # times the expected squared residual
 _NORMS = np.sqrt(2 * np.arange(_MAX_DEGREE + 1) + 1)
 _DERIVATIVES = 2 * legendre.legder(np.diag(_NORMS))
 
 
-def _basis(x: np.ndarray, terms: list[Term], columns: int) -> Any:
-    """The sparse design, with rows (point, value or gradient) and a column per term."""
-    padded = np.array([term + ((0, 0),) * (_MAX_FACTORS - len(term)) for term in terms])
-    axes, degrees = padded[..., 0], padded[..., 1]
-    powers = legendre.legvander(2 * x.T - 1, _MAX_DEGREE).swapaxes(1, 2)
-    factors = (powers * _NORMS[:, None])[axes, degrees]  # (terms, factors, points)
-    entries, offsets = factors.prod(1, keepdims=True), np.zeros((len(terms), 1), int)
-    if columns > 1:
-        slopes = (_DERIVATIVES.T @ powers[:, :-1])[axes, degrees]
-        partials = slopes * np.roll(factors, 1, axis=1) * np.roll(factors, 2, axis=1)
-        entries, offsets = np.concatenate([entries, partials], axis=1), np.hstack([offsets, 1 + axes])
-    rows = offsets[..., None] + columns * np.arange(len(x))
-    starts = np.arange(len(terms) + 1) * entries[0].size
-    return sparse.csc_array((entries.reshape(-1), rows.reshape(-1), starts), (len(x) * columns, len(terms)))
+class _Design:
+    """The terms at some points. A term enters the values, and the gradient along its own few axes only.
+
+    ``blocks`` holds, for the value and then each axis, the places of the terms that enter and their (terms, points).
+    """
+
+    def __init__(self, x: np.ndarray, terms: list[Term], columns: int) -> None:
+        padded = np.array([term + ((0, 0),) * (_MAX_FACTORS - len(term)) for term in terms])
+        axes, degrees, self.count = padded[..., 0], padded[..., 1], len(terms)
+        powers = legendre.legvander(2 * x.T - 1, _MAX_DEGREE).swapaxes(1, 2)
+        table = powers * _NORMS[:, None]
+        self.values = table[axes[:, 0], degrees[:, 0]]
+        for slot in range(1, _MAX_FACTORS):
+            self.values *= table[axes[:, slot], degrees[:, slot]]
+        self.blocks = [(np.arange(len(terms)), self.values)]
+        for axis in range(columns - 1):
+            places, slots = np.nonzero((axes == axis) & (degrees > 0))
+            block = (_DERIVATIVES.T @ powers[axis, :-1])[degrees[places, slots]]
+            for shift in range(1, _MAX_FACTORS):
+                other = (places, (slots + shift) % _MAX_FACTORS)
+                block *= table[axes[other], degrees[other]]
+            self.blocks.append((places, block))
+
+    def times(self, weights: np.ndarray) -> np.ndarray:
+        """The function with these weights, shaped (points, columns)."""
+        return np.column_stack([weights[places] @ block for places, block in self.blocks])
+
+    def project(self, targets: np.ndarray, power: int = 1) -> np.ndarray:
+        """Each term's product with ``targets`` (points, columns), after raising the term to ``power``."""
+        total = np.zeros(self.count)
+        for (places, block), column in zip(self.blocks, targets.T, strict=True):
+            total[places] += (block if power == 1 else block**power) @ column
+        return total
+
+    def gram(self, precision: np.ndarray) -> np.ndarray:
+        roots = np.sqrt(precision).T
+        total = (scaled := self.values * roots[0]) @ scaled.T
+        for (places, block), root in zip(self.blocks[1:], roots[1:], strict=True):
+            total[np.ix_(places, places)] += (scaled := block * root) @ scaled.T
+        return total
+
+
+def _growth(x: np.ndarray) -> np.ndarray:
+    """How the variance of what the terms leave rises toward the corners, as that of products of four would."""
+    return np.maximum(3 * np.mean((2 * x - 1) ** 2, axis=1), 1.0) ** 4
 
 
 class SparsePolynomial:
@@ -47,21 +79,28 @@ class SparsePolynomial:
         self._terms = [tuple(map(tuple, term)) for term in settings["terms"]]
         self._misfit = np.array(settings["misfit"])  # per column: the variance that the terms leave
         self._noise = np.einsum("ncc->nc", observed.noise)
-        self._precision = 1 / (self._noise + self._misfit).reshape(-1)
-        self._design = _basis(observed.x, self._terms, observed.y.shape[1])
-        weighted = self._design.T.multiply(self._precision).tocsr()
-        gram = (weighted @ self._design).toarray()
+        self._inflation = np.array(settings["inflation"])  # per point: how much more than that they leave there
+        self.typicality = 1 / _growth(observed.x)
+        self._precision = 1 / (self._noise + self._misfit * (self._inflation / self.typicality)[:, None])
+        design = _Design(observed.x, self._terms, observed.y.shape[1])
+        gram = design.gram(self._precision)
         gram[np.diag_indices_from(gram)] = np.diag(gram) * (1 + 1e-12) + 1.0
-        self._root = linalg.lapack.dtrtri(linalg.cholesky(gram, check_finite=False))[0]
-        self._weights = self._root @ (self._root.T @ (weighted @ observed.y.reshape(-1)))
-        self._residuals = observed.y - (self._design @ self._weights).reshape(observed.y.shape)
+        self._root = linalg.lapack.dtrtri(linalg.cholesky(gram.T, overwrite_a=True, check_finite=False))[0]
+        self._weights = self._root @ (self._root.T @ design.project(self._precision * observed.y))
+        self._residuals = observed.y - design.times(self._weights)
 
     @classmethod
     def fit(cls, observed: Observations, previous: dict[str, Any] | None = None) -> "SparsePolynomial":
         """Grow the terms from those of the ``previous`` settings, or from a linear function."""
         size, columns = observed.x.shape[1], observed.y.shape[1]
         linear = [(), *(((axis, 1),) for axis in range(size))]
-        current = cls(observed, previous or {"kind": "polynomial", "terms": linear, "misfit": [0.1] * columns})
+        settings = previous or {"kind": "polynomial", "terms": linear, "misfit": [0.1] * columns, "inflation": []}
+        # New points have no say until their residuals are known.
+        inflation = [
+            *settings["inflation"],
+            *[1e6 if previous else 1.0] * (len(observed.x) - len(settings["inflation"])),
+        ]
+        current = cls(observed, settings | {"inflation": inflation})
         for _ in range(_ROUNDS):
             current = current._with(current._terms)
             additions = current._promising()
@@ -74,12 +113,23 @@ class SparsePolynomial:
     def _with(self, terms: list[Term]) -> "SparsePolynomial":
         """A refit on ``terms``, with the misfit that this one's residuals show."""
         squares = self._residuals**2 / max(1 - len(self._terms) / self._residuals.size, 0.1)
-        trust = (self._noise + self._misfit) ** -2
-        misfit = (np.sum(trust * (squares - self._noise), axis=0) / trust.sum(0)).clip(0)
+        # A point that the terms miss by far, as where prior and data clash, must not spoil the fit elsewhere.
+        excess = squares / (self._noise + self._misfit / self.typicality[:, None])
+        inflation = np.maximum(excess[:, 0], excess.mean(1))
+        inflation[inflation < _OUTLYING] = 1.0
+        growth = (inflation / self.typicality)[:, None]
+        trust = growth / (self._noise + self._misfit * growth) ** 2
+        misfit = (np.sum(trust * (squares - self._noise), axis=0) / np.sum(trust * growth, axis=0)).clip(0)
         # Gradient columns borrow from one another; the floor keeps exact data well conditioned.
         misfit[1:] += 0.2 * misfit[1:].sum() / max(len(misfit) - 1, 1)
         return SparsePolynomial(
-            self._observed, {"kind": "polynomial", "terms": terms, "misfit": (misfit + 1e-10).tolist()}
+            self._observed,
+            {
+                "kind": "polynomial",
+                "terms": terms,
+                "misfit": (misfit + 1e-10).tolist(),
+                "inflation": inflation.tolist(),
+            },
         )
 
     def _strengths(self) -> np.ndarray:
@@ -105,38 +155,37 @@ class SparsePolynomial:
         )
         if not candidates:
             return []
-        design = _basis(x, candidates, y.shape[1])
-        gains = (design.T @ (self._precision * self._residuals.reshape(-1))) ** 2
-        design.data **= 2
-        gains /= design.T @ self._precision
+        design = _Design(x, candidates, y.shape[1])
+        gains = design.project(self._precision * self._residuals) ** 2 / design.project(self._precision, 2)
         room = min(_MAX_TERMS, y.size // 3) - len(self._terms)
         best = np.argsort(-gains)[: max(min(room, 150), 0)]
         return [candidates[at] for at in best if gains[at] > 2 * math.log(len(candidates)) - 2]
 
     def _spread(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        features = _basis(x, self._terms, 1).toarray()
+        features = _Design(x, self._terms, 1).values.T
         return features @ self._weights, features @ self._root
 
     def predict(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         mean, spread = self._spread(x)
-        return mean, np.sum(spread**2, axis=1) + self._misfit[0]
+        return mean, np.sum(spread**2, axis=1) + self._misfit[0] * _growth(x)
 
     def mean(self, x: np.ndarray) -> np.ndarray:
-        return _basis(x, self._terms, 1) @ self._weights
+        return self._weights @ _Design(x, self._terms, 1).values
 
     def mean_and_gradient(self, x: np.ndarray) -> np.ndarray:
-        return (_basis(x, self._terms, 1 + x.shape[1]) @ self._weights).reshape(len(x), -1)
+        return _Design(x, self._terms, 1 + x.shape[1]).times(self._weights)
 
     def covariance(self, x: np.ndarray) -> np.ndarray:
         spread = self._spread(x)[1]
-        return spread @ spread.T + self._misfit[0] * np.eye(len(x))
+        return spread @ spread.T + self._misfit[0] * np.diag(_growth(x))
 
     def left_out_errors(self) -> np.ndarray:
-        count, columns = self._observed.y.shape
-        root = np.sqrt(self._precision).reshape(count, columns)
-        spread = (self._design.tocsr() @ self._root).reshape(count, columns, -1) * root[..., None]
-        inflation = np.linalg.inv(np.eye(columns) - spread @ spread.swapaxes(1, 2))
-        return np.einsum("nc,nc->n", inflation[:, 0], root * self._residuals) / np.sqrt(np.abs(inflation[:, 0, 0]))
+        columns, root = self._observed.y.shape[1], np.sqrt(self._precision)
+        blocks = _Design(self._observed.x, self._terms, columns).blocks
+        spread = np.stack([block.T @ self._root[places] for places, block in blocks], axis=1) * root[..., None]
+        leverage = np.linalg.inv(np.eye(columns) - spread @ spread.swapaxes(1, 2))
+        errors = np.einsum("nc,nc->n", leverage[:, 0], root * self._residuals) / np.sqrt(np.abs(leverage[:, 0, 0]))
+        return errors * np.sqrt(self._inflation)
 
 
 def _raised(term: Term, axis: int, rise: int) -> Term:
