@@ -4,6 +4,8 @@ from functools import cache
 
 import jax.numpy as jnp
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pytest
 import zoo
 from numpyro.distributions import constraints
@@ -81,7 +83,8 @@ def test_the_nearest_flip_and_the_contour_in_two_dimensions():
 def test_a_claim_that_does_not_flip(limits, verdict):
     result = ps.check(zoo.windsor(), CLAIM, {LOC: limits})
     assert (result.verdict, result.converged, len(result.flips)) == (verdict, True, 0)
-    assert f"{verdict} throughout" in str(result)
+    assert f"{verdict} throughout" in result.paragraph()
+    assert ("leaves out the baseline" in result.paragraph()) == (verdict == "fails")
 
 
 def test_a_claim_on_its_bound_at_the_edge_is_unresolved():
@@ -137,6 +140,32 @@ def test_a_region_is_chosen_and_stated():
     assert f"{LOC} from -2500 to 12,500" in result.paragraph()
     assert f"{SCALE} from 250 to 25,000" in result.paragraph()
     assert "chosen from the derivatives" in result.paragraph()
+
+
+def test_a_chosen_region_varies_each_claims_own_prior():
+    def two(y):
+        numpyro.sample("y", dist.Normal(numpyro.sample("b", dist.Normal(np.zeros(2), 1.0)), np.array([1, 0.15])), obs=y)
+
+    result = ps.check(
+        ps.from_numpyro(two, (np.array([2, 0.3]),)), ["mean(b[0]) > 0", "P(b[1] > 0) >= 0.95"], bayes_factors=False
+    )
+    assert set(result.surface.region.labels) == {"b.loc[0]", "b.loc[1]", "b.scale"}
+    assert list(result.verdicts.values()) == ["flips", "flips"]
+
+
+def test_a_verdict_never_contradicts_the_baseline():
+    # The claim fails only in a stretch around the baseline, a two-hundredth of the region wide.
+    model = zoo.one_observation(lambda: dist.Cauchy(0.0, 1.0), 2.0)
+    results = [
+        ps.check(model, "mean(theta) > 1.5", {"theta.loc": (-300, 300)}, bayes_factors=False, seed=seed)
+        for seed in range(4)
+    ]
+    assert [len(result.flips) for result in results] == [2] * 4
+
+
+def test_a_misspelt_option_is_named():
+    with pytest.raises(TypeError, match="Did you mean 'tolerance'"):
+        ps.check(zoo.windsor(), CLAIM, BEDROOM_MEANS, tolerence=0.1)
 
 
 def test_a_bayes_factor_does_not_need_a_normalised_prior():

@@ -65,6 +65,8 @@ def test_gradients_and_left_out_errors_against_brute_force(kind, size, zoom):
     np.testing.assert_allclose(emulator.predict(point[None])[0], np.sin(1.11) * 0.37, atol=0.02)
     slopes = central_jacobian(lambda x: emulator.predict(x[None])[0], point)
     np.testing.assert_allclose(emulator.mean_and_gradient(point[None])[:, 1:], slopes, atol=1e-5)
-    mean, variance = kind(Observations(*(array[1:] for array in observed)), emulator.settings).predict(observed.x[:1])
+    settings = emulator.settings | {"inflation": emulator.settings.get("inflation", [])[1:]}
+    mean, variance = kind(Observations(*(array[1:] for array in observed)), settings).predict(observed.x[:1])
+    np.testing.assert_allclose(emulator.mean(observed.x), emulator.predict(observed.x)[0], atol=1e-9)
     expected = (observed.y[0, 0] - mean) / np.sqrt(variance + observed.noise[0, 0, 0])
     np.testing.assert_allclose(emulator.left_out_errors()[0], expected, rtol=1e-3)

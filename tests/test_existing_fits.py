@@ -90,6 +90,16 @@ def test_power_scaling_does_not_depend_on_centring():
     assert "z.power" in zoo.eight_schools().with_powers(["tau", "z"]).space.labels
 
 
+def test_a_power_of_the_likelihood_has_no_bayes_factor():
+    (flip,) = (
+        ps.check(zoo.normal_mean().with_powers(), "mean(theta) > 0.5", {"likelihood.power": (0.1, 2)})
+        .details()
+        .to_dict("records")
+    )
+    assert_within(flip["likelihood.power"], 1 / 3, flip["se"])
+    assert np.isnan(flip["log_bayes_factor"])
+
+
 def test_powers_far_from_one():
     powered = zoo.normal_mean().with_powers()
     swept = ps.sweep(powered, {"prior.power": [0.1, 1, 4], "likelihood.power": [1, 3, 1]}, "mean(theta)").data
@@ -140,6 +150,25 @@ def test_another_prior_family():
     result = ps.reweight(draws_of_m(), student, "mean(theta)", model=zoo.normal_mean()).data
     exact = Scalar(lambda theta: stats.t.logpdf(theta, 4) + stats.norm.logpdf(2, theta), -8, 10)
     assert_within(result["value"], exact.mean, result["mcse"])
+
+
+def test_a_tail_that_the_draws_missed_is_refitted():
+    # The data only bound the slope from below, so its upper tail is the prior's.
+    x = np.array([-2, -1, -0.5, 0.5, 1, 2])
+
+    def separated(prior):
+        return ps.from_numpyro(
+            lambda: numpyro.sample("y", dist.Bernoulli(logits=numpyro.sample("b", prior) * x), obs=x > 0)
+        )
+
+    normal, student = separated(dist.Normal(0.0, 2.5)), separated(dist.StudentT(7.0, 0.0, 2.5))
+    exact = Scalar(lambda b: stats.t.logpdf(b, 7, 0, 2.5) - np.logaddexp(0, -b[:, None] * abs(x)).sum(1), -10, 300)
+    results = [ps.reweight(ps.fit(normal, seed=seed), student, "mean(b)", seed=seed).data for seed in range(8)]
+    assert any(result["weight_share"] > 0.3 and result["pareto_k"] < 0.5 for result in results)
+    assert all(result["method"] != "reweighted" for result in results)
+    assert_within(
+        [result["value"].item() for result in results], exact.mean, [result["mcse"].item() for result in results]
+    )
 
 
 def test_reweighted_errors_cover():

@@ -11,6 +11,8 @@ from numpyro.contrib.control_flow import scan
 from numpyro.distributions import transforms
 from numpyro.infer.reparam import LocScaleReparam
 from numpyro.infer.util import log_density
+from references import Scalar
+from scipy import stats
 from zoo import assert_derivative
 
 import priorscope as ps
@@ -157,3 +159,59 @@ def test_large_deterministic_sites_are_quantities_but_not_defaults():
 
 def test_coords_label_parameters_and_their_hyperparameters():
     assert zoo.windsor_numpyro().space.labels == zoo.windsor().space.labels
+
+
+def test_a_coefficient_with_a_standard_prior_is_not_structure():
+    def model(x):
+        amplitude, loading = (numpyro.sample(name, dist.Normal(0, 1)) for name in ("amplitude", "loading"))
+        decay, level = numpyro.sample("decay", dist.LogNormal(0, 0.3)), numpyro.sample("level", dist.Normal(0, 2))
+        raw = numpyro.sample("raw", dist.StudentT(5.0, 0, 1).expand([3]))
+        numpyro.sample("y", dist.Normal(amplitude * jnp.exp(-decay * x) + loading * level + raw * decay, 1), obs=x)
+
+    assert ps.from_numpyro(model, (np.arange(3.0),)).definition.structural == {"raw.loc", "raw.scale"}
+
+
+def test_the_ranges_of_keyword_hyperparameters_are_inferred():
+    def model(weight, penalty, shift, width):
+        mixing = dist.Categorical(probs=jnp.stack([weight, 1 - weight]))
+        theta = numpyro.sample("theta", dist.MixtureSameFamily(mixing, dist.Normal(jnp.zeros(2), jnp.array([0.5, 2]))))
+        numpyro.factor("ridge", -penalty * theta**2)
+        other = numpyro.sample("other", dist.Laplace(shift, 1.0))
+        numpyro.factor("pull", -((other / width) ** 2))
+        numpyro.sample("y", dist.Normal(theta + other, 1), obs=2.0)
+
+    names = ["weight", "penalty", "shift", "width"]
+    domains = ps.from_numpyro(model, hypers=dict.fromkeys(names, 0.5)).space.domains
+    assert [(domains[name].low, domains[name].high) for name in names] == [
+        (0, 1),
+        (0, np.inf),
+        (-np.inf, np.inf),
+        (0, np.inf),
+    ]
+
+
+def test_a_factor_is_prior_unless_it_reads_data():
+    def model(y):
+        theta = numpyro.sample("theta", dist.Normal(0, 1))
+        numpyro.factor("sign", -jnp.logaddexp(0, -5 * theta))
+        numpyro.factor("more data", -jnp.sum((np.array([1.0, 2.0]) - theta) ** 2))
+        numpyro.sample("y", dist.Normal(theta, 1), obs=y)
+
+    assert ps.from_numpyro(model, (2.0,)).with_powers().space.labels[-2:] == ["sign.power", "theta.power"]
+
+
+def test_a_centred_hierarchy_does_not_start_in_its_funnel():
+    random = np.random.default_rng(0)
+    y = 1.6 + 0.2 * random.standard_normal(40) + 0.3 * random.standard_normal((8, 40))
+
+    def model(y):
+        mean, tau = numpyro.sample("mean", dist.Normal(0, 5)), numpyro.sample("tau", dist.HalfNormal(0.1))
+        numpyro.sample("y", dist.Normal(numpyro.sample("u", dist.Normal(mean, tau).expand([40])), 0.3), obs=y)
+
+    def log_density(tau):
+        covariances = (tau[:, None, None] ** 2 + 0.3**2 / 8) * np.eye(40) + 25
+        return [stats.multivariate_normal.logpdf(y.mean(0), cov=each) for each in covariances] - 50 * tau**2
+
+    swept = ps.sweep(ps.from_numpyro(model, (y,)), {"tau.scale": [0.1]}, "mean(tau)", method="hmc").data
+    assert swept["ok"]
+    zoo.assert_within(swept["value"], Scalar(log_density, 0, 0.5, 200).mean, swept["mcse"])

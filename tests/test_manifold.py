@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 import zoo
 from references import Regression
 from scipy import optimize, special, stats
@@ -109,7 +110,7 @@ def test_gradients_and_active_learning_can_be_switched_off(gradients, active):
     assert surface.converged
     assert root_mean_square(surface.predict(points)["value"][:, 0] - exact) < 0.02 * zoo.exact_windsor().sd[2]
     assert surface.data.sizes["column"] == (3 if gradients else 1)
-    assert active == np.isin(surface.data["priors"], [250, 5000, -5000, 10000]).any()
+    assert active == (surface.data["priors"] == xr.concat([surface.data["low"], surface.data["high"]], "end")).any()
 
 
 def test_a_spent_budget_is_not_called_converged():

@@ -56,6 +56,14 @@ def test_files_of_format_1_still_open(kind):
         assert loaded.surface.converged
 
 
+def test_a_stored_polynomial_emulator_still_predicts():
+    loaded = ps.load(zoo.ROOT / "tests" / "stored" / "format-1" / "manifold-of-eight-axes.nc")
+    points = {"beta.loc[bedrooms]": [3000], "beta.scale[bedrooms]": [1500]}
+    predicted = loaded.predict(points)
+    zoo.assert_within(predicted["value"], zoo.exact_bedrooms(points)[0].mean[2], predicted["se"])
+    assert predicted["se"] < 30
+
+
 def test_results_record_their_data_and_parameterisation():
     attrs, houses = result("evidence").data.attrs, ps.datasets.windsor()
     assert "sigma2 ~ InverseGamma(concentration, rate)" in attrs["parameterisation"]

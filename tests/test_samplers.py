@@ -81,6 +81,15 @@ def test_separated_modes_are_not_passed_off_as_one():
         assert not fit.converged or abs((fit.draws["posterior"]["theta"] > 0).mean() - 0.5) < 0.1
 
 
+@pytest.mark.parametrize("method", ["hmc", pytest.param("nuts", marks=pytest.mark.slow)])
+def test_jumps_weigh_two_modes(method):
+    scales = np.linspace(0.526, 0.552, 14)
+    swept = ps.sweep(zoo.conflict(12, False), {"beta.scale[x]": scales}, "mean(beta[x])", method=method).data
+    exact, ok = np.array([posterior.mean[1] for posterior in zoo.exact_conflict(12, scales)]), swept["ok"].values
+    assert ok.all() if method == "hmc" else ok.any()
+    assert_within(swept["value"][ok, 0], exact[ok], swept["mcse"][ok, 0])
+
+
 @pytest.mark.parametrize("built_in", [True, False])
 def test_the_heavier_of_two_distant_modes_is_found(built_in):
     scales = [0.3, 0.5, 0.55, 0.7, 1.0]

@@ -1,27 +1,21 @@
 """``check``: does a claim hold over a region of priors, and where does it flip?"""
 
-import math
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from priorscope.analyses.claims import Claim, parse_claims
+from priorscope.analyses.claims import parse_claims
+from priorscope.analyses.default_region import default_region, moment
 from priorscope.analyses.evidence import log_bayes_factors
 from priorscope.analyses.flips import Inquiry, settle
 from priorscope.analyses.region import read_region
 from priorscope.analyses.result import record
 from priorscope.analyses.ruler import Ruler
-from priorscope.analyses.sensitivity import sensitivity
 from priorscope.analyses.surface import Manifold
 from priorscope.analyses.survey import Settings, surveying
 from priorscope.analyses.verdicts import Check
 from priorscope.core.model import Model, require_model
-from priorscope.core.statistics import Statistic
-
-# A region chosen from the Jacobian: the leading hyperparameters, by 3 prior sds or a factor of 10 either way.
-_MOST_AXES, _LEAST_SHARE, _REACH, _LOG_REACH = 3, 0.2, 3.0, math.log(10)
 
 
 def check(
@@ -41,8 +35,8 @@ def check(
         Such as ``"P(slope > 0) >= 0.95"``, or a list of claims, which then share their fits.
     region
         As for ``manifold``. Over one label every flip is found; over several, the one nearest the baseline.
-        By default: the up to three hyperparameters that move the claims most, by 3 prior sds or a factor of
-        10 either way.
+        By default, for each claim: its parameter's own prior and the other hyperparameters that move it most,
+        by 3 prior sds or a factor of 10 either way.
     tolerance
         The emulator's error near a claim's bound, in the standard units. A fit that confirms a flip aims for
         a quarter of it.
@@ -51,13 +45,12 @@ def check(
     options
         ``seed``, ``progress`` and the other options of ``manifold``.
     """
-    claims, settings = parse_claims(require_model(model, "check"), claim), Settings(tolerance, **options)
+    claims, settings = parse_claims(require_model(model, "check"), claim), Settings.of(tolerance, options)
     chart = None if region is None else read_region(model, region)
-    ruler = Ruler(model)
-    chart = chart or read_region(model, _default_region(model, claims, ruler, settings))
-    claimed = [claim.statistic for claim in claims]
+    ruler, claimed = Ruler(model), [claim.statistic for claim in claims]
+    chart = chart or read_region(model, default_region(model, claimed, ruler, settings))
     # The mean behind a probability shows how large the effect is, and how uncertain.
-    beside = [_moment(model, statistic, "mean") for statistic in claimed if statistic.kind == "probability"]
+    beside = [moment(model, statistic, "mean") for statistic in claimed if statistic.kind == "probability"]
     statistics = tuple(dict.fromkeys([*claimed, *beside]))
     bounds = [[claim.level for claim in claims if claim.statistic == statistic] for statistic in statistics]
     places = [statistics.index(statistic) for statistic in claimed]
@@ -70,6 +63,7 @@ def check(
     x, error = (np.reshape([flip[field] for flip in flips], (-1, size)) for field in (0, 1))
     values, distance = chart.region.from_cube(x), inquiries[0].distance
     distance_se = np.maximum(*(np.abs(distance((x + sign * error).clip(0, 1)) - distance(x)) for sign in (-1, 1)))
+    distance_se = np.hypot(distance_se, [flip.slack for flip in flips])
     factors = np.full((2, len(x)), np.nan)
     if bayes_factors and flips:
         beside_them = np.vstack([x, (x + error).clip(0, 1)])
@@ -102,31 +96,3 @@ def check(
     }
     coords = {"claim": [claim.label for claim in claims], "hyper": list(chart.region.labels)}
     return Check(record(model, settings.seed, variables, coords), Manifold(survey.dataset()))
-
-
-def _moment(model: Model, statistic: Statistic, kind: Any) -> Statistic:
-    label = f"{kind}({model.quantities[statistic.quantity].label(statistic.index)})"
-    return replace(statistic, label=label, kind=kind, level=0.0, comparison="")
-
-
-def _default_region(
-    model: Model, claims: list[Claim], ruler: Ruler, settings: Settings
-) -> dict[str, tuple[float, float]]:
-    # A probability near 0 or 1 has no slope to speak of; its quantity's mean and sd do.
-    labels = [
-        each.label
-        for statistic in (claim.statistic for claim in claims)
-        for each in (
-            [_moment(model, statistic, kind) for kind in ("mean", "sd")]
-            if statistic.kind == "probability"
-            else [statistic]
-        )
-    ]
-    jacobian = sensitivity(
-        model, labels, precision=0.02, method=settings.method, seed=settings.seed, progress=settings.progress
-    )
-    sizes = jacobian.influential()["scaled"].abs().fillna(np.inf)[:_MOST_AXES]
-    leading = sizes.index[sizes >= _LEAST_SHARE * sizes[np.isfinite(sizes)].to_numpy().max(initial=0)]
-    entries = [model.space.labels.index(label) for label in leading]
-    reach = np.array([_LOG_REACH if ruler.is_log(at) else _REACH for at in entries])
-    return ruler.box(entries, -reach, reach)

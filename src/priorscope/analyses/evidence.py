@@ -6,7 +6,7 @@ from priorscope.analyses.result import Result, describe_run, diagnostics, record
 from priorscope.analyses.text import with_error
 from priorscope.core.checks import between
 from priorscope.core.model import Model, require_model
-from priorscope.core.powers import prior_alone
+from priorscope.core.powers import LIKELIHOOD_POWER, prior_alone
 from priorscope.core.statistics import Statistic
 from priorscope.engine.methods import MAX_DENSE
 from priorscope.engine.question import Question
@@ -67,6 +67,10 @@ def log_bayes_factors(model: Model, thetas: np.ndarray, method: str, seed: int, 
         return np.array([level[1:] - level[0], np.hypot(mcse[1:], mcse[0])])
 
     factors = log_ratios(model, method)
+    if LIKELIHOOD_POWER in model.space.blocks:
+        # Another power of the likelihood is other data, so its evidence is not comparable.
+        (power,) = model.space.indices(LIKELIHOOD_POWER)
+        factors[:, thetas[:, power] != model.theta[power]] = np.nan
     if model.density.normalised:
         return factors
     # A hand-written prior may leave out a constant that changes with the hyperparameters, so measure it.

@@ -5,7 +5,7 @@ flip's place and error come from a fresh fit there.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import optimize
@@ -29,6 +29,7 @@ class Flip(NamedTuple):
     x: np.ndarray
     error: np.ndarray
     confirmed: bool
+    slack: float = 0.0  # how much nearer the baseline the flip may be, somewhere else along the boundary
 
 
 class Finding(NamedTuple):
@@ -129,15 +130,40 @@ class Inquiry:
             x, before = self._nearest_on_the_emulator(), x
             if np.abs(x - before).max() < 0.01:
                 break
+        x, slope, slack = self._slide(x)
         # Across the flip by the shortest way, along the axes that have room.
         lengths = np.abs(self._jacobian(lambda x: self._ruler.offsets(self._survey.chart.priors(x)), x))
-        normal = self._slope(x) / np.sum(lengths**2, axis=1)
+        normal = slope / np.sum(lengths**2, axis=1)
         inside = (x > 1e-6) & (x < 1 - 1e-6)
         normal *= inside | ~inside.any()
         normal /= np.abs(normal).max() or 1.0
         with np.errstate(divide="ignore", invalid="ignore"):
             reaches = np.sort([-x / normal, (1 - x) / normal], axis=0)[:, normal != 0]
-        return self._confirm(x, normal, reaches[0].min(initial=0), reaches[1].max(initial=0))
+        return self._confirm(x, normal, reaches[0].min(initial=0), reaches[1].max(initial=0))._replace(slack=slack)
+
+    def _slide(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+        """Move to the nearest point of each fresh fit's tangent plane, until that is no nearer (Hasofer and Lind).
+
+        Returns the point, the margin's slope there, and the distance that one more move might still gain.
+        """
+        slope, slack, pace = self._slope(x), 0.0, 1.0
+        for step in range(_MAX_STEPS):
+            sample = self._survey.fresh(x[None], _SHARPNESS[0], keep=False)[0]
+            y = self._claim.sign * sample.y[0, self._at]
+            if len(y) == 1 or not (np.isfinite(y).all() and y[1:].any()):
+                break
+            margin, slope = y[0] - self._claim.sign * self._claim.level, y[1:]
+            target = self._closest(lambda new, x=x, m=margin, g=slope: m + g @ (new - x), lambda _, g=slope: g, x[None])
+            shift = np.linalg.norm(
+                np.diff(self._ruler.offsets(self._survey.chart.priors(np.array([x, target]))), axis=0)
+            )
+            # A shift along the boundary changes the distance only to second order.
+            slack, before = shift**2 / max(self.distance(x[None])[0], shift, 1e-12), slack
+            pace /= 2 if step and slack > before / 2 else 1
+            x = x + pace * (target - x)
+            if slack < self._survey.settings.tolerance / 10:
+                break
+        return x, slope, max(float(slack), self._survey.settings.tolerance / 20)
 
     @staticmethod
     def _jacobian(fn: Callable[[np.ndarray], np.ndarray], x: np.ndarray) -> np.ndarray:
@@ -156,13 +182,11 @@ class Inquiry:
             return points[np.abs(emulator.mean(points) - level).argmin()]
         starts = bisect(emulator, level, np.tile(home, (len(beyond), 1)), beyond)
         starts = starts[np.argsort(self.distance(starts))[[0, len(starts) // 8, len(starts) // 3]]]
-        steepness = np.linalg.norm(self._slope(starts[0])) or 1.0
-        on_the_bound = {
-            "type": "eq",
-            "fun": lambda x: self._claim.sign * (emulator.mean(x[None]) - level) / steepness,
-            "jac": lambda x: self._slope(x) / steepness,
-        }
-        scale = self.distance(starts[:1])[0] ** 2 + 1e-12
+        return self._closest(lambda x: self._claim.sign * (emulator.mean(x[None])[0] - level), self._slope, starts)
+
+    def _closest(self, margin: Callable[..., Any], slope: Callable[..., np.ndarray], starts: np.ndarray) -> np.ndarray:
+        """The point nearest the baseline where ``margin`` is zero; failing that, the one where it is least."""
+        steepness, scale = np.linalg.norm(slope(starts[0])) or 1.0, self.distance(starts[:1])[0] ** 2 + 1e-12
         solutions = [
             optimize.minimize(
                 lambda x: self.distance(x[None])[0] ** 2 / scale,
@@ -170,13 +194,18 @@ class Inquiry:
                 jac=lambda x: self._jacobian(lambda rows: self.distance(rows) ** 2 / scale, x),
                 method="SLSQP",
                 bounds=[(0, 1)] * self._size,
-                constraints=on_the_bound,
+                constraints={
+                    "type": "eq",
+                    "fun": lambda x: margin(x) / steepness,
+                    "jac": lambda x: slope(x) / steepness,
+                },
                 options={"ftol": 1e-9},
             ).x.clip(0, 1)
             for start in starts
         ]
-        found = np.array([starts[0], *(x for x in solutions if abs(on_the_bound["fun"](x)) < 1e-5)])  # type: ignore[operator]
-        return found[self.distance(found).argmin()]
+        found = np.array([starts[0], *solutions])
+        misses = np.abs(list(map(margin, found))) / steepness
+        return found[np.lexsort([self.distance(found), misses.clip(1e-5)])[0]]
 
     def _confirm(self, origin: np.ndarray, direction: np.ndarray, fails: float, holds: float) -> Flip:
         """Newton's method on fresh fits at ``origin + t·direction``, kept between two values of t by bisection."""

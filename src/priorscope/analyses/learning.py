@@ -19,7 +19,8 @@ _CLIMBING_STEPS = (1.0, 1.0, 0.5, 0.25)
 # The emulator's own estimate of its error is itself noisy, so it must clear the tolerance by a margin,
 # which narrows as the fits behind that estimate grow many.
 _MARGIN = 0.7
-_UNCLAIMED_LENIENCY = 5.0  # for a statistic that is only drawn beside the claims
+# For a statistic that is only drawn beside the claims, and over axes too many to draw a claim's boundary.
+_GUIDE_LENIENCY = 5.0
 
 
 class Sample(NamedTuple):
@@ -75,25 +76,24 @@ class Learner:
         self.error = np.full(len(scales), np.inf)
         self.history: list[tuple[int, float]] = []  # fits so far, and the worst validated error
 
-    def learn(self, tolerance: float, budget: int, *, active: bool, gradients: bool) -> None:
+    def learn(self, tolerance: float, budget: int, known: Sample | None, *, active: bool, gradients: bool) -> None:
         """Add batches until a test on new points meets the tolerance, or the budget is spent."""
         first = (4 + 2 * self._size if self._size > 1 else 6) * (1 if gradients else 2)
-        self._add(self._next_filling(max(min(first, 2 * budget // 3), 2)), 0)
+        start = self._observe(self._next_filling(max(min(first, 2 * budget // 3), 2)))
+        self.absorb(Sample.join([known, start]) if known else start)
         while self.error.max() > tolerance and (left := budget - len(self.sample.x)) > 0:
             if self.sample.ok.mean() < 0.5:
                 break  # more fits would fail too
             count = min(max(6, 2 * (len(self.sample.x) // 5)), left)
             filling = (count + 1) // 2 if active else count
-            self._add(np.vstack([self._next_filling(filling), self._most_uncertain(count - filling)]), filling)
+            x = np.vstack([self._next_filling(filling), self._most_uncertain(count - filling)])
+            self.absorb(self._observe(x), filling)
         if active and self._bounds is None and self.error.max() <= tolerance:
             self._confirm_extremes(tolerance, budget - len(self.sample.x))
 
     def _next_filling(self, count: int) -> np.ndarray:
         points, self._filling = self._filling[:count], self._filling[count:]
         return points
-
-    def _add(self, x: np.ndarray, filling: int) -> None:
-        self.absorb(self._observe(x), filling)
 
     def absorb(self, new: Sample, filling: int = 0, *, extreme: bool = False) -> None:
         """Test the emulators on new fits, then learn from them. The first ``filling`` rows are unselected."""
@@ -140,9 +140,9 @@ class Learner:
         for at, bounds in enumerate(self._bounds or ()):
             if len(bounds):
                 gaps = np.abs(self.emulators[at].mean(x)[:, None] - np.array(bounds))
-                units[:, at] = np.fmax(units[:, at], gaps.min(1))
+                units[:, at] = np.fmax(units[:, at] * (_GUIDE_LENIENCY if self._size > 2 else 1.0), gaps.min(1))
             else:
-                units[:, at] *= _UNCLAIMED_LENIENCY
+                units[:, at] *= _GUIDE_LENIENCY
         return units
 
     def _most_uncertain(self, count: int) -> np.ndarray:

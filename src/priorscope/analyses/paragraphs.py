@@ -21,14 +21,21 @@ def paragraph(claim: xr.Dataset, surface: Manifold) -> str:
     if surface.data["baseline_ok"]:
         opening = (
             f"Under the baseline prior, {claim['claimed'].item()} is "
-            f"{with_error(claim['value'].item(), claim['mcse'].item())}, "
+            f"{_quoted(claim['value'].item(), claim['mcse'].item())}, "
             f"so the claim {label} {_STANDING[int(claim['baseline_side'])]}."
         )
     limits = zip(region.labels, region.low, region.high, strict=True)
     ranges = _listed(f"{name} from {_limit(low)} to {_limit(high)}" for name, low, high in limits)
     chosen = " (a region chosen from the derivatives at the baseline)" if claim["region_chosen"] else ""
+    centre = surface.data["centre"].values
+    chosen += "" if np.all((centre >= region.low) & (centre <= region.high)) else ", which leaves out the baseline"
     findings = _flips(claim, surface) if claim["verdict"] == "flips" else _closest_approach(claim, surface)
     return " ".join([opening, f"We varied {ranges}{chosen}.", *findings, "Each ± is one numerical standard error."])
+
+
+def _quoted(value: float, error: float) -> str:
+    """No reader needs more than seven digits."""
+    return with_error(value, error and max(error, 1e-5 * abs(value)))
 
 
 def _limit(value: float) -> str:
@@ -53,7 +60,7 @@ def _closest_approach(claim: xr.Dataset, surface: Manifold) -> list[str]:
     end = "min" if (verdict != "fails") == (claim["sign"] > 0) else "max"
     extreme = (
         f"the {'lowest' if end == 'min' else 'highest'} value of {statistic} is "
-        f"{with_error(ends[end].item(), ends[f'{end}_se'].item())}, "
+        f"{_quoted(ends[end].item(), ends[f'{end}_se'].item())}, "
         f"at {_prior(surface.region.labels, ends[f'arg{end}'].values)}"
     )
     if verdict == "unresolved":
@@ -87,7 +94,7 @@ def _location(flip: xr.Dataset, subject: str) -> str:
     if len(labels) == 1 and not flip["confirmed"]:
         low, high = (number(end) for end in flip["bracket"].values[:, 0])
         return f"{subject} lies between {labels[0]} = {low} and {high}; no fit could place it more closely."
-    place = f"{labels[0]} = {with_error(values[0], se)}" if len(labels) == 1 else _prior(labels, values)
+    place = f"{labels[0]} = {_quoted(values[0], se)}" if len(labels) == 1 else _prior(labels, values)
     distance = with_error(flip["distance"].item(), max(flip["distance_se"].item(), _FINEST))
     backing = "a fresh fit there confirms it" if flip["confirmed"] else "no fresh fit could confirm it"
     return (

@@ -107,4 +107,5 @@ def describe_run(data: xr.Dataset) -> str:
     if status == OK:
         return f"Method: {effort}."
     cause = "the chains did not converge" if status == "unresolved" else "some values are not finite"
-    return f"UNRESOLVED: {cause} ({effort}). Do not rely on these numbers."
+    advice = " A hierarchical model may need its non-centred form." if data["divergences"].item() else ""
+    return f"UNRESOLVED: {cause} ({effort}). Do not rely on these numbers.{advice}"

@@ -26,8 +26,8 @@ def reweight(
 ) -> Sweep:
     """Statistics at other priors by importance weighting, or by a refit where the weights are not to be trusted.
 
-    A prior is refitted unless the weights keep 30% of the draws' worth, their Pareto k is under 0.5, every
-    probability and quantile has 50 effective draws on each side, and a search finds no mode that the draws miss.
+    A prior is refitted unless the weights keep 30% of the draws' worth, their tail is light both among and beyond
+    the draws, every probability and quantile has 50 effective draws on each side, and no new mode is found.
     In the result, ``method`` says which it was, and ``weight_share`` and ``pareto_k`` describe the weights.
 
     Parameters

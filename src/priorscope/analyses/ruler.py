@@ -65,17 +65,26 @@ class Ruler:
             move[at] = offset
             return float(self.step(model.theta, move)[at])
 
-        for shrink in 0.7 ** np.arange(40):
-            region = {
-                model.space.labels[at]: _rounded(end(at, shrink * below), end(at, shrink * above), self.is_log(at))
-                for at, below, above in zip(entries, low, high, strict=True)
-            }
-            try:
-                read_region(model, region)
-            except ValueError:
-                continue
-            return region
-        raise ValueError(f"No valid region was found around the baseline over {', '.join(region)}. Give one.")
+        def widest(places: np.ndarray) -> dict[str, tuple[float, float]]:
+            for _ in range(40):
+                ends = {at: (end(entries[at], low[at]), end(entries[at], high[at])) for at in places}
+                region = {
+                    model.space.labels[entries[at]]: _rounded(*ends[at], self.is_log(entries[at])) for at in places
+                }
+                try:
+                    read_region(model, region)
+                except ValueError:
+                    low[places], high[places] = 0.7 * low[places], 0.7 * high[places]
+                else:
+                    return region
+            raise ValueError(f"No valid region was found around the baseline over {', '.join(region)}. Give one.")
+
+        # Validity ties together the arguments of one prior, so one that must shrink need not take the others along.
+        low, high = low.copy(), high.copy()
+        priors = np.array([model.space.owners[at].rpartition(".")[0] for at in entries])
+        for prior in np.unique(priors):
+            widest(np.flatnonzero(priors == prior))
+        return widest(np.arange(len(entries)))
 
 
 def _rounded(low: float, high: float, log: bool) -> tuple[float, float]:

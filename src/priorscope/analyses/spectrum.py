@@ -97,7 +97,7 @@ def spectrum(
         ``seed``, ``progress`` and the other options of ``manifold``.
     """
     parsed = require_model(model, "spectrum").statistics(statistics)
-    settings = Settings(tolerance, **options)
+    settings = Settings.of(tolerance, options)
     if callable(priors):
         chart = _path(model, priors, name or "position", (0, 1) if limits is None else limits)
         names, corners = (

@@ -249,6 +249,7 @@ class Manifold(Result):
             x = np.tile(region.to_cube(held), (len(line) ** needed, 1))
             x[:, shown] = np.stack(np.meshgrid(*[line] * needed), -1).reshape(-1, needed)
             value, se, resolved = self._predict(place, x)
+            value = value.round(9) if self.data["scale"].values[place] == "probit" else value
             value[~region.contains(x)] = se[~region.contains(x)] = np.nan
             shape = [len(line)] * needed
             others = [axis for axis in range(len(held)) if axis not in shown]

@@ -1,9 +1,10 @@
 """Fit a model over a chart of priors and learn emulators: the work behind manifold, spectrum and check."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -13,6 +14,7 @@ from priorscope.analyses.region import Chart
 from priorscope.analyses.result import diagnostics, record
 from priorscope.analyses.scales import scale_of, to_emulated, with_guides
 from priorscope.core.checks import between, whole_number
+from priorscope.core.labels import unknown
 from priorscope.core.model import Model
 from priorscope.core.statistics import Statistic
 from priorscope.engine.question import Question
@@ -40,6 +42,13 @@ class Settings:
     seed: int = 0
     progress: bool | None = None
 
+    @classmethod
+    def of(cls, tolerance: float, options: Mapping[str, Any]) -> "Settings":
+        names = [field.name for field in fields(cls)]
+        for name in options.keys() - names:
+            raise TypeError(str(unknown("option", name, [*names, "bayes_factors"])))
+        return cls(tolerance, **options)
+
     def __post_init__(self) -> None:
         between(self.tolerance, "tolerance", 0)
         if self.max_fits is not None:
@@ -65,6 +74,14 @@ class Survey:
         self.baseline = running.evaluate(self.model.theta[None], twice)
         unit, scales = to_emulated(statistics, self.baseline)[2][0], list(map(scale_of, statistics))
         self.learner = Learner(self._observe, chart.region, scales, unit, settings.seed, bounds)
+
+    def learn(self, budget: int, *, gradients: bool) -> None:
+        """Learn the emulators, which must agree with the baseline's fit if that lies in the region."""
+        region, known = self.chart.region, None
+        if np.all((self.chart.centre >= region.low) & (self.chart.centre <= region.high)):
+            self._kept.append(self.baseline)
+            known = self._sample(region.to_cube(self.chart.centre)[None], self.baseline)
+        self.learner.learn(self.settings.tolerance, budget, known, active=self.settings.active, gradients=gradients)
 
     @property
     def fits(self) -> Estimates:
@@ -159,5 +176,5 @@ def surveying(
     budget = settings.max_fits or int(np.clip(64 * len(chart.region.labels), 160, 400))
     with engine(plan, seed=settings.seed, progress=settings.progress, title=title) as running:
         survey = Survey(chart, statistics, settings, running, bounds)
-        survey.learner.learn(settings.tolerance, budget, active=settings.active, gradients=gradients)
+        survey.learn(budget, gradients=gradients)
         yield survey

@@ -112,7 +112,8 @@ class Check(Result):
                 self.paragraph(claim), 108, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False
             )
             lines += ["", f"{claim}: {verdict.upper()}{partly}", text]
-        return "\n".join(lines)
+        notes = self.data.attrs["notes"].splitlines() if self.data["region_chosen"] else []
+        return "\n".join([*lines, *(f"Note: {note}" for note in notes)])
 
     def _groups(self) -> dict[str, xr.Dataset]:
         return super()._groups() | {"/surface": self.surface.data}

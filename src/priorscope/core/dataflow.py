@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import jax
+import numpy as np
 from jax.extend.core import Literal
 
 _LOOPS = {"scan", "while", "cond"}
@@ -20,6 +21,15 @@ class Node:
     operands: tuple["Node", ...] = field(default=(), repr=False)
     readers: list["Node"] = field(default_factory=list, repr=False)
 
+    def lineage(self) -> set["Node"]:
+        """This node and all that it is computed from."""
+        found, queue = {self}, [self]
+        while queue:
+            new = set(queue.pop().operands) - found
+            found |= new
+            queue += new
+        return found
+
 
 class Dataflow:
     """The graph of ``fn(tagged, *others)``, with calls inlined and each loop as one operation.
@@ -29,9 +39,9 @@ class Dataflow:
 
     def __init__(self, fn: Callable[..., Any], tagged: Mapping[str, Any], *others: Any) -> None:
         closed, shapes = jax.make_jaxpr(fn, return_shape=True)(dict(tagged), *others)
-        self.inputs = {name: Node(frozenset([name])) for name in sorted(tagged)}
+        self.inputs = {name: Node(frozenset([name]), np.size(tagged[name])) for name in sorted(tagged)}
         self.nodes: list[Node] = []
-        untagged = [Node() for _ in jax.tree.leaves(others)]
+        untagged = [Node(size=np.size(leaf)) for leaf in jax.tree.leaves(others)]
         results = self._walk(closed, [*self.inputs.values(), *untagged])
         self.outputs = jax.tree.unflatten(jax.tree.structure(shapes), results)
 
@@ -40,7 +50,8 @@ class Dataflow:
         known = dict(zip(jaxpr.invars, arguments, strict=True))
 
         def read(variable: Any) -> Node:
-            return Node() if isinstance(variable, Literal) else known.setdefault(variable, Node())
+            constant = Node(size=getattr(variable.aval, "size", 1))
+            return constant if isinstance(variable, Literal) else known.setdefault(variable, constant)
 
         for equation in jaxpr.eqns:
             operands = [read(variable) for variable in equation.invars]

@@ -80,18 +80,25 @@ def declared_domain(name: str, constraint: Any) -> Domain:
     return domain
 
 
-def infer_domain(name: str, hypers: Mapping[str, np.ndarray], log_prior: Callable[..., Any]) -> Domain:
-    """Guess an undeclared domain from the argument's name, and from where the log prior stops being a number."""
+def infer_domain(name: str, hypers: Mapping[str, np.ndarray], start: np.ndarray, height: Callable[..., Any]) -> Domain:
+    """Guess an undeclared domain from the argument's name, and from how ``height(z, hypers)`` responds to it."""
     value, argument = hypers[name], name.rpartition(".")[2]
     if np.any(value <= 0) or argument in {"loc", "low", "high"}:
         return REAL
     if "." in name and argument in _POSITIVE_ARGUMENTS:
         return POSITIVE
-    if np.isfinite(log_prior({**hypers, name: np.asarray(-value)})):
-        return REAL
-    if np.all(value < 1) and np.isnan(log_prior({**hypers, name: np.asarray(value + 1)})):
-        return Domain(0.0, 1.0)
-    return POSITIVE
+    # The start is often a point of symmetry, where a location would look like a scale.
+    z = start + 0.1 * np.random.default_rng(0).uniform(0.5, 1, start.size) * np.abs(start).clip(1.0)
+    z = z if np.isfinite(height(z, hypers)) else start
+    here, above, mirrored, low, lower = (
+        float(height(z, {**hypers, name: np.asarray(moved)}))
+        for moved in (value, value + 1, -value, -1e3 * (value + 1), -1e6 * (value + 1))
+    )
+    if not np.isfinite(mirrored):
+        return Domain(0.0, 1.0) if np.all(value < 1) and np.isnan(above) else POSITIVE
+    # A scale enters through its square, and a penalty's weight gains without end as it falls.
+    is_scale, is_weight = mirrored == here != above and z is not start, here < mirrored < low < lower
+    return POSITIVE if is_scale or is_weight else REAL
 
 
 def check_start(density: Density, point: tuple[Any, ...], bad_data: str | None, advice: str) -> None:
@@ -142,7 +149,7 @@ def define_from_functions(
 
     density, arrays = with_traced_data(data, build)
     domains = {
-        name: domains.get(name) or infer_domain(name, hypers, lambda at: density.log_parts(start, at, arrays)[0])
+        name: domains.get(name) or infer_domain(name, hypers, start, lambda z, at: density.log_parts(z, at, arrays)[0])
         for name in hypers
     }
     space, theta = lay_out(hypers, domains, coords)

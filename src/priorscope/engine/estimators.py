@@ -33,6 +33,7 @@ from priorscope.numerics.continuity import evaluate_and_probe, has_jump
 _MAX_SLOPES = 2**20
 # In draws. Set so that errors cover on skewed posteriors, such as a hierarchical scale's.
 _TAIL_ALLOWANCE = 100.0
+_RIVAL_VISITS = 3.0
 
 
 class _Point(NamedTuple):
@@ -127,7 +128,14 @@ class Reducer:
         squares = _per_batch(stein.controlled_squares(standard, controls), z).mean(1)
         sd = jnp.where(constant, 0.0, scale * jnp.sqrt(squares.mean(0).clip(0.25, 4.0)))[layout.column]
         sd_noise = squares.var(0)[layout.column] / (4 * (len(z) - 1))
-        return Answer(estimate, variance, self._resolution(standard, controls, score_sd, sd, estimate), sd, sd_noise)
+        gap = jnp.zeros_like(sd)
+        if draws.rival is not None:
+            gap = jnp.where(draws.has_rival, jnp.abs(point.quantities(draws.rival) - centre) / scale, 0.0)[
+                layout.column
+            ]
+        return Answer(
+            estimate, variance, self._resolution(standard, controls, score_sd, sd, estimate, gap), sd, sd_noise
+        )
 
     def _derivatives(
         self,
@@ -218,9 +226,18 @@ class Reducer:
         return columns.at[:, 0].set(bridge_replicates(point.log_density, draws, key, self._footprint))
 
     def _resolution(
-        self, standard: jax.Array, controls: stein.Controls, score_sd: jax.Array, sd: jax.Array, estimate: jax.Array
+        self,
+        standard: jax.Array,
+        controls: stein.Controls,
+        score_sd: jax.Array,
+        sd: jax.Array,
+        estimate: jax.Array,
+        gap: jax.Array,
     ) -> jax.Array:
-        """Errors that batch means cannot see, because they lie where no draw went. They fall as 1/draws."""
+        """Errors that batch means cannot see, because they lie where no draw went. They fall as 1/draws.
+
+        ``gap`` is each quantity's distance to a second mode, in sds.
+        """
         layout, statistics = self._layout, self._question.statistics
         unexplained = jnp.var(standard + controls.score, axis=(0, 1)).clip(max=1.0)[layout.column]
         probability = estimate[layout.probabilities, 0].clip(1e-12, 1 - 1e-12)
@@ -235,10 +252,12 @@ class Reducer:
         event *= jnp.where(
             stein.is_linear(standard, controls)[layout.column], (3 * jnp.sqrt(unexplained)).clip(max=1.0), 1.0
         )
+        # A few visits to a slight second mode.
+        event += _RIVAL_VISITS * unit * gap.at[layout.spreads].power(2).at[layout.probabilities].set(0.0)
         count = math.prod(standard.shape[:2])
         # For a Gaussian posterior the controls leave only rounding.
         unseen = (tails + event) / count + 1e-8 * unit.at[self._evidence].set(0.01)
-        return (unseen * (sd > 0))[:, None] * jnp.append(1.0, 3 * score_sd)
+        return (unseen * (sd > 0))[:, None] * jnp.append(1.0, gap.max().clip(3.0) * score_sd)
 
 
 def _folds(batched: jax.Array) -> jax.Array:

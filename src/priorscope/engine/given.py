@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy import special
 
 from priorscope.core.density import Arrays
 from priorscope.core.model import Model
@@ -56,9 +57,10 @@ def adopt(model: Model, parameters: dict[str, np.ndarray], diverging: np.ndarray
     )
     draws, found, plausible, shown = jax.device_get(program(parameters, diverging, model.theta, model.data))
     # These chains cannot be run longer, so they pass if batch means can measure their autocorrelation.
+    freedom = 2 * len(diverging) - 1
     converged = (
         found.batch_time <= max(diverging.size / BATCHES / 4, 4.0)
-        and found.chain_time <= max(MAX_CHAIN_TIME, 4 * found.batch_time)
+        and found.chain_time <= max(MAX_CHAIN_TIME, found.batch_time * special.chdtri(freedom, 1e-3) / freedom)
         and found.divergences <= MAX_DIVERGENT * diverging.size
     )
     return Given(model, draws, found, method, bool(converged and plausible), shown), bool(plausible or not converged)

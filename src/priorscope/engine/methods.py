@@ -128,10 +128,10 @@ class Plan:
 
             if start is None:
                 offsets = jax.random.uniform(_stream(job, 0), (self.chains, origin.size), minval=-1.0)
-                positions, approximation = scatter(log_density, origin, offsets, footprint), None
+                positions = scatter(log_density, origin, offsets, footprint)
             else:
-                positions, approximation = start.positions, start.approximation
-            draws = sample_nuts(log_density, positions, approximation, key, self.draws, job.effort)
+                positions = start.positions
+            draws = sample_nuts(log_density, positions, start, key, self.draws, job.effort)
         elif method == "hmc":
             from priorscope.numerics.hmc import sample_hmc
 
@@ -143,7 +143,7 @@ class Plan:
             assert start is not None
             draws = sample_metropolis(log_density, start, key, self.draws, job.effort, footprint)
         if start is not None:
-            draws = draws._replace(has_rival=start.has_rival)
+            draws = draws._replace(has_rival=start.has_rival, rival=start.rival.mean)
         return draws, mixing(draws)
 
     def _gibbs(self, job: Job, data: Any, key: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array | None]:

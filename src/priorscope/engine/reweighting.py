@@ -1,5 +1,7 @@
 """Importance weighting of existing draws, and the tests that decide when to refit instead."""
 
+import math
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -22,6 +24,9 @@ from priorscope.numerics.lapack import without_split_batches
 
 MIN_SHARE, MAX_PARETO_K, MIN_EVENT_DRAWS = 0.3, 0.5, 50
 _HARMLESS_WEIGHT = 3.0  # times the mean; below this the tail's shape does not matter
+# Beyond the draws, the log weight may rise by this share of the fall in the fitted density: a Pareto k along rays.
+MAX_TAIL_RISE = 0.25
+_RAY_AXES, _RAY_LENGTHS = 256, np.array([1.0, 1.5, 2.0, 3.0])
 _MAX_MODE_GAP = 3.0  # in sds of the weighted draws
 _COMPARE = {">": np.greater, ">=": np.greater_equal, "<": np.less, "<=": np.less_equal}
 
@@ -41,6 +46,7 @@ class Reweighter:
         )
         if self._usable:
             z, source = given.shown.reshape(-1, given.shown.shape[-1]), given.model
+            self._count, z = len(z), np.vstack([z, _rays(z, source.density.shapes)])
             self._heights = _evaluate(source, None, z, source.theta)[0]
             places = source.density.split(np.arange(source.density.size))
             self._z = z[:, np.concatenate([np.ravel(places[name]) for name in target.density.shapes])]
@@ -51,10 +57,13 @@ class Reweighter:
         for at, theta in enumerate(thetas):
             if self._usable and self._target.definition.fault(theta) is None:
                 heights, values = _evaluate(self._target, self._layout, self._z, theta)
-                described[at], weights = _weigh(heights - self._heights)
-                if weights is not None and (estimates := self._estimate(weights, values[:, self._layout.column])):
-                    trusted[at], centre = estimates, weights @ self._z
-                    bulks.append((centre, np.sqrt(weights @ (self._z - centre) ** 2)))
+                draws = slice(self._count)
+                described[at], weights = _weigh(heights[draws] - self._heights[draws])
+                if weights is None or self._has_heavier_tails(heights):
+                    continue
+                if estimates := self._estimate(weights, values[draws, self._layout.column]):
+                    trusted[at], centre = estimates, weights @ self._z[draws]
+                    bulks.append((centre, np.sqrt(weights @ (self._z[draws] - centre) ** 2)))
         # No weight can show a mode that the draws never visited.
         if trusted and self._target.density.size <= MAX_DENSE:
             modes, rivals = running.modes(thetas[list(trusted)])
@@ -66,6 +75,13 @@ class Reweighter:
         refitted = [at for at in range(len(thetas)) if at not in trusted]
         parts = [*trusted.values(), *([running.evaluate(thetas[refitted], effort)] if refitted else [])]
         return Estimates.join(parts).take(np.argsort([*trusted, *refitted])), described
+
+    @np.errstate(invalid="ignore")
+    def _has_heavier_tails(self, heights: np.ndarray) -> bool:
+        """The weights of draws that missed a heavy tail look fine, so the densities are compared beyond the draws."""
+        new, old = (each[self._count :].reshape(len(_RAY_LENGTHS), -1) for each in (heights, self._heights))
+        fall = old[0] - old[1:]
+        return bool(np.any(fall - (new[0] - new[1:]) > MAX_TAIL_RISE * fall.clip(0) + 0.1))
 
     def _estimate(self, weights: np.ndarray, values: np.ndarray) -> Estimates | None:
         """Self-normalised estimates with batch-means errors; None if some event has too few draws."""
@@ -108,6 +124,17 @@ class Reweighter:
         return Estimates(
             estimate[None, :, None], mcse[None, :, None], None, sd, unit, 0 * unit, *map(np.atleast_1d, run)
         )
+
+
+def _rays(z: np.ndarray, shapes: Mapping[str, tuple[int, ...]]) -> np.ndarray:
+    """Points at and beyond the extreme of each coordinate: through that draw, and along the regression on it."""
+    sizes = np.array([math.prod(shape) for shape in shapes.values()])
+    axes = np.argsort(sizes.repeat(sizes), kind="stable")[:_RAY_AXES]  # top-level parameters are the short ones
+    centred = z - z.mean(0)
+    slopes = centred[:, axes].T @ centred / np.sum(centred[:, axes] ** 2, axis=0)[:, None]
+    ends = [centred[:, axes].argmin(0), centred[:, axes].argmax(0)]
+    offsets = np.vstack([part for end in ends for part in (centred[end], slopes * centred[end, axes][:, None])])
+    return (z.mean(0) + _RAY_LENGTHS[:, None, None] * offsets).reshape(-1, z.shape[1])
 
 
 def _effective(weights: np.ndarray) -> float:

@@ -34,6 +34,7 @@ class Draws(NamedTuple):
     hit_wall: jax.Array  # scalar: whether a proposal left the support
     has_rival: jax.Array | bool = False  # whether a second mode is known, whose rare visits controls would hide
     tangents: jax.Array | None = None  # (..., d, directions): pathwise derivatives of z
+    rival: jax.Array | None = None  # where the second mode is, if there is one and its place is known
 
 
 class Mixing(NamedTuple):

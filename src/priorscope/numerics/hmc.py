@@ -16,6 +16,7 @@ from blackjax.mcmc.integrators import IntegratorState
 
 from priorscope.numerics.chains import Draws, Effort, LogDensity
 from priorscope.numerics.gaussian import Gaussian
+from priorscope.numerics.jumps import jump
 from priorscope.numerics.laplace import Start
 
 _QUARTER_TURN = math.pi / 2
@@ -54,7 +55,7 @@ def sample_hmc(log_density: LogDensity, start: Start, key: jax.Array, draws: int
     chains, size = start.positions.shape
     warm_windows = max(3, math.ceil(_WARMUP_DRAWS / (chains * _WINDOW)))
     windows = warm_windows + math.ceil(draws / _WINDOW)
-    kernel = hmc.build_kernel(split_integrator)
+    kernel, jump_key = hmc.build_kernel(split_integrator), jax.random.fold_in(key, 2**31 - 1)
 
     def run_window(window: _Window, index: jax.Array) -> tuple[_Window, tuple[jax.Array, ...]]:
         warming, approximation = index < warm_windows, window.approximation
@@ -86,6 +87,12 @@ def sample_hmc(log_density: LogDensity, start: Start, key: jax.Array, draws: int
             states, log_step, diverged, walled = jax.lax.fori_loop(
                 first, first + effort.thin, transition, (*carry, clear, clear)
             )
+
+            def cross(key: jax.Array, state: hmc.HMCState) -> hmc.HMCState:
+                return jump(key, state, log_density, approximation, start)
+
+            keys = jax.random.split(jax.random.fold_in(jump_key, first), chains)
+            states = jax.lax.cond(start.has_rival, lambda: jax.vmap(cross)(keys, states), lambda: states)
             return (states, log_step), (states, log_step, diverged, walled)
 
         states = hmc.HMCState(approximation.whiten(window.z), window.log_density, window.gradient @ approximation.root)

@@ -24,7 +24,8 @@ _LENGTHS = np.array([8.0, 2.5, 1.0, 0.4, 1.0, 1.0, 1.0])
 _DAMPINGS = np.array([0.0, 0.0, 0.0, 1e-3, 0.3, 10.0, 300.0])
 _MAX_ITERATIONS, _MAX_PER_STAGE, _LEAP_ITERATIONS = 100, 12, 12
 # A second mode gets chains of its own if its log mass is within this of the best's.
-_RIVAL_MARGIN = 7.0
+_RIVAL_MARGIN = 9.0
+_LEAST_SPREAD = 1e-12  # relative to the coordinate; it must also have shrunk a millionfold
 
 
 class Start(NamedTuple):
@@ -34,6 +35,7 @@ class Start(NamedTuple):
     positions: jax.Array  # (chains, d)
     has_rival: jax.Array
     mode: jax.Array  # NaN if none was found
+    rival: Gaussian  # the same as ``approximation`` if there is none
 
 
 class _Search(NamedTuple):
@@ -45,6 +47,7 @@ class _Search(NamedTuple):
     done: jax.Array
     height: jax.Array
     approximation: Gaussian
+    widest: jax.Array  # each coordinate's greatest spread so far
 
 
 def laplace_start(log_parts: LogParts, origin: jax.Array, key: jax.Array, chains: int, footprint: int) -> Start:
@@ -56,7 +59,8 @@ def laplace_start(log_parts: LogParts, origin: jax.Array, key: jax.Array, chains
     def begin(powers: Any, leap: Any) -> _Search:
         # The nudge moves the search off a saddle or a kink at the origin.
         z = origin + 1e-6 * noise[0] * jnp.abs(origin).clip(1e-3)
-        return _Search(z, powers, leap, jnp.ones(()), jnp.zeros((), int), jnp.zeros((), bool), jnp.array(-np.inf), unit)
+        age, done = jnp.zeros((), int), jnp.zeros((), bool)
+        return _Search(z, powers, leap, jnp.ones(()), age, done, jnp.array(-np.inf), unit, jnp.zeros(size))
 
     def unfinished(state: tuple[jax.Array, _Search]) -> jax.Array:
         iteration, searches = state
@@ -80,11 +84,12 @@ def laplace_start(log_parts: LogParts, origin: jax.Array, key: jax.Array, chains
     apart = jnp.linalg.norm(best.whiten(found.approximation.mean), axis=-1) > 1.0
     rival_mass = jnp.where(apart & (mass > mass.max() - _RIVAL_MARGIN), mass, -np.inf)
     at_rival = (np.arange(chains) % 2 == 1) & (rival_mass.max() > -np.inf)
-    rival = pick(rival_mass.argmax())
+    has_rival = rival_mass.max() > -np.inf
+    rival = jax.tree.map(lambda other, same: jnp.where(has_rival, other, same), pick(rival_mass.argmax()), best)
     centres = jnp.where(at_rival[:, None], rival.mean, best.mean)
     offsets = jnp.where(at_rival[:, None], noise[2:] @ rival.root.T, noise[2:] @ best.root.T)
     positions = scatter(lambda z: log_parts(z).sum(), centres, offsets, footprint)
-    return Start(best, positions, rival_mass.max() > -np.inf, jnp.where(mass.max() > -np.inf, best.mean, np.nan))
+    return Start(best, positions, has_rival, jnp.where(mass.max() > -np.inf, best.mean, np.nan), rival)
 
 
 def scatter(
@@ -119,12 +124,18 @@ def _advance(log_parts: LogParts, search: _Search, direction: jax.Array, footpri
     trials = search.z + scale * (steps @ vectors.T)
     heights = bounded_map(tempered, trials, footprint)
     heights = jnp.where(jnp.isfinite(heights), heights, -np.inf)
+    # A long step counts only while the density keeps rising along it; else it may have leapt to another mode.
+    rising = jnp.cumprod(jnp.array([heights[1] > heights[2], heights[0] > heights[1]]))[::-1]
+    heights = heights.at[:2].set(jnp.where(rising, heights[:2], -np.inf))
     improved = heights.max() > height
     z = jnp.where(improved, trials[heights.argmax()], search.z)
 
     final = jnp.all(search.powers == 1)
     level = jnp.sum((slope * stretch) ** 2) < jnp.where(final, 0.01, 1.0)
     blocked = (heights.max() < height + 1e-3) & (improved | (search.caution > 1e9)) | ~jnp.isfinite(height)
+    # Down the neck of a funnel the density rises without end, until the spread is lost in rounding.
+    widest = jnp.maximum(search.widest, scale)
+    collapsed = ~level & jnp.any(scale < _LEAST_SPREAD * jnp.minimum(jnp.abs(search.z).clip(1e-3), 1e6 * widest))
     next_stage = ~final & (level | blocked | (search.stage_age >= _MAX_PER_STAGE))
     raised = jnp.where(search.powers[:, None] < _POWERS, _POWERS, 1.0).min(axis=1)
     leaping = next_stage & (search.leap != 0)
@@ -134,8 +145,9 @@ def _advance(log_parts: LogParts, search: _Search, direction: jax.Array, footpri
         search.leap,
         jnp.where(improved | next_stage, (search.caution / 100).clip(1.0), search.caution * 1e4),
         jnp.where(next_stage, 0, search.stage_age + 1),
-        final & (level | blocked),
-        height,
+        final & (level | blocked) | collapsed,
+        jnp.where(collapsed, -np.inf, height),
         here,
+        widest,
     )
     return jax.tree.map(lambda old, new: jnp.where(search.done, old, new), search, advanced)

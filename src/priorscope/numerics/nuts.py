@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from blackjax.adaptation.base import get_filter_adapt_info_fn
 
 from priorscope.numerics.chains import Draws, Effort, LogDensity
-from priorscope.numerics.gaussian import Gaussian
+from priorscope.numerics.jumps import jump
+from priorscope.numerics.laplace import Start
 
 _WARMUP = 500
 _MAX_DENSE = 50
@@ -17,13 +18,13 @@ _MAX_DENSE = 50
 def sample_nuts(
     log_density: LogDensity,
     positions: jax.Array,
-    approximation: Gaussian | None,
+    start: Start | None,
     key: jax.Array,
     draws: int,
     effort: Effort,
 ) -> Draws:
-    """Adapt and run one chain from each position, whitened by ``approximation`` if there is one."""
-    chains, size = positions.shape
+    """Adapt and run one chain from each position, whitened by the approximation of ``start`` if there is one."""
+    (chains, size), approximation = positions.shape, start.approximation if start else None
 
     def target(u: jax.Array) -> jax.Array:
         return log_density(u if approximation is None else approximation.colour(u))
@@ -36,7 +37,7 @@ def sample_nuts(
             target_acceptance_rate=effort.acceptance,
             adaptation_info_fn=get_filter_adapt_info_fn(),
         )
-        warm_key, key = jax.random.split(key)
+        warm_key, key, jump_key = jax.random.split(key, 3)
         (state, tuning), _ = warmup.run(warm_key, position, _WARMUP)
         step = blackjax.nuts(target, **tuning).step
 
@@ -47,6 +48,9 @@ def sample_nuts(
         def draw(state: Any, at: jax.Array) -> tuple[Any, Any]:
             first = at * effort.thin
             state, diverged = jax.lax.fori_loop(first, first + effort.thin, transition, (state, jnp.zeros((), bool)))
+            if start:
+                crossing = (jax.random.fold_in(jump_key, at), state, log_density, start.approximation, start)
+                state = jax.lax.cond(start.has_rival, lambda: jump(*crossing), lambda: crossing[1])
             return state, (state, diverged)
 
         return jax.lax.scan(draw, state, jnp.arange(draws))[1]

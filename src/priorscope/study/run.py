@@ -93,7 +93,8 @@ def _analyses(study: Study) -> dict[str, Callable[..., Any]]:
         if study.claims:
             analyses[f"Claims over the region {name}"] = partial(check, region=region)
     if study.claims and not study.regions:
-        analyses["Claims"] = check
+        # Each claim gets a region of its own.
+        analyses |= {f"Claim {claim}": partial(check, claim=claim) for claim in study.claims}
     for name, priors in study.spectra.items():
         analyses[f"Spectrum {name}"] = partial(ps.spectrum, priors=priors, **mapping)
     return analyses

@@ -33,6 +33,7 @@ from priorscope.core.runtime import float64, once
 
 # Larger deterministic sites, such as fitted values, are quantities but not default statistics.
 MAX_HEADLINE_SIZE = 100
+_LOCATION_SCALE = (dist.Normal, dist.StudentT, dist.Cauchy, dist.Laplace, dist.Logistic)
 
 
 @float64()
@@ -61,8 +62,8 @@ def from_numpyro(
     exclude
         Sites whose arguments stay fixed.
     constraints
-        NumPyro constraints for the names in ``hypers``. Without one, a name is taken as positive if its
-        negative makes the prior undefined.
+        NumPyro constraints for the names in ``hypers``. Without one, the valid range is inferred from
+        how the density responds to the name.
     coords
         Names along each axis of a site, such as ``{"beta": ["Intercept", "lotsize"]}``.
     """
@@ -101,7 +102,7 @@ def from_numpyro(
     domains = survey.domains | {
         name: declared_domain(name, constraints[name])
         if name in constraints
-        else infer_domain(name, prior, lambda at: density.log_parts(start, at, data)[0])
+        else infer_domain(name, prior, start, lambda z, at: density.checked_height(z, at, data))
         for name in keywords
     }
     space, theta = lay_out(prior, domains, coords)
@@ -109,7 +110,7 @@ def from_numpyro(
     notes = list(survey.notes)
     if noncentred:
         notes.append(
-            f"{', '.join(noncentred)}: standard normal and only part of a non-centred form, so structure rather "
+            f"{', '.join(noncentred)}: standardised and only part of a non-centred form, so structure rather "
             "than prior, and left out of the rankings."
         )
     return Model.from_definition(
@@ -131,7 +132,7 @@ def from_numpyro(
                 for name, shape in survey.shapes.items()
                 if name not in survey.start and np.prod(shape) > MAX_HEADLINE_SIZE
             ),
-            structural=frozenset(name for name in found if name.rpartition(".")[0] in noncentred),
+            structural=frozenset(f"{site}.{argument}" for site in noncentred for argument in ("loc", "scale")),
             notes=tuple(notes),
         )
     )
@@ -156,7 +157,8 @@ class _Survey:
 def _survey(program: Program, keywords: dict[str, np.ndarray], data: list[np.ndarray]) -> _Survey:
     survey = _Survey()
     domains: dict[str, Domain | None] = {}
-    normal: list[str] = []
+    located: list[str] = []
+    constrained: list[str] = []
     looped: list[str] = []
 
     def arguments(trace: Mapping[str, Site]) -> Arrays:
@@ -180,7 +182,8 @@ def _survey(program: Program, keywords: dict[str, np.ndarray], data: list[np.nda
             names = ", ".join(argument.name for argument in arguments_of(site["fn"]))
             survey.laws.append(f"{name} ~ {_family(site['fn'])}({names})")
             looped.extend([name] if site.get("_control_flow_done") else [])
-            normal.extend([name] if type(_innermost(site["fn"])) is dist.Normal else [])
+            located.extend([name] if type(_innermost(site["fn"])) in _LOCATION_SCALE else [])
+            constrained.extend([] if Domain.of(site["fn"].support) == REAL else [name])
         free = {name: dist.biject_to(site["fn"].support).inv(site["value"]) for name, site in latent.items()}
         observed = {name: site["value"] for name, site in trace.items() if site.get("is_observed")}
         return {name: site["value"] for name, site in latent.items()}, free, arguments(trace), observed
@@ -204,7 +207,14 @@ def _survey(program: Program, keywords: dict[str, np.ndarray], data: list[np.nda
     tagged_keywords = {f"keyword {name}": value for name, value in keywords.items()}
     flow = Dataflow(uses, centres | tagged_keywords, data)
     argument_nodes, factor_nodes, used = flow.outputs
-    survey.prior_factors = [name for name, node in factor_nodes.items() if node.sources & tagged_keywords.keys()]
+    # Beside observed sites, a factor that reads no array but the parameters is a restriction or a penalty.
+    has_observations = bool(survey.observed.keys() - factor_nodes.keys())
+    survey.prior_factors = [
+        name
+        for name, node in factor_nodes.items()
+        if node.sources & tagged_keywords.keys()
+        or (has_observations and all(each.sources or each.operands or each.size <= 1 for each in node.lineage()))
+    ]
     fixed = []
     for name, domain in domains.items():
         if argument_nodes[name].sources or not np.isfinite(values[name]).all():
@@ -216,9 +226,9 @@ def _survey(program: Program, keywords: dict[str, np.ndarray], data: list[np.nda
         flipped = name.endswith("affine_scale") and np.any(values[name] < 0)
         survey.constants[name], survey.domains[name] = values[name], REAL if flipped else domain
     standard = [
-        name for name in normal if np.all(values.get(f"{name}.loc", 1) == 0) and np.all(values[f"{name}.scale"] == 1)
+        name for name in located if np.all(values.get(f"{name}.loc", 1) == 0) and np.all(values[f"{name}.scale"] == 1)
     ]
-    survey.noncentred = noncentred_sites(flow, standard, used)
+    survey.noncentred = noncentred_sites(flow, standard, [*constrained, *tagged_keywords], used)
     if fixed:
         survey.notes.append(f"{', '.join(fixed)}: held fixed, as the entries cannot be varied one at a time.")
     if looped:

@@ -11,8 +11,10 @@ from numpyro import handlers
 from numpyro.distributions import biject_to
 
 from priorscope.core.density import Arrays, Density, Evaluation, curvature_spread
+from priorscope.core.hypers import POSITIVE
 from priorscope.core.inputs import Rebuild
 from priorscope.core.numpyro_import.arguments import arguments_of, replace_arguments, spread_of
+from priorscope.core.runtime import once
 
 Site = dict[str, Any]
 
@@ -77,6 +79,16 @@ class NumPyroDensity(Density):
         super().__init__(shapes)
         self._program, self._prior_factors = program, prior_factors
         self.normalised = None if prior_factors else True
+        self.checked_height = once(self._checked_height)
+
+    def _checked_height(self, z: jax.Array, hypers: Arrays, data: Any) -> jax.Array:
+        """The log posterior, or NaN if some distribution has an invalid argument, which it may score regardless."""
+        valid = jnp.ones((), bool)
+        for site in self._program.trace_unconstrained(self.split(z), hypers, data).values():
+            for argument in arguments_of(site["fn"]) if site["type"] == "sample" else ():
+                if domain := argument.domain or (POSITIVE if argument.name == "probs" else None):
+                    valid &= ~jnp.any((argument.value < domain.low) | (argument.value > domain.high))
+        return jnp.where(valid, self.log_posterior(z, hypers, data), np.nan)
 
     def prior_terms(self, free: Arrays, hypers: Arrays, data: Any) -> Arrays:
         sites = self._program.trace_unconstrained(free, hypers, data).items()

@@ -1,0 +1,71 @@
+"""The region over which claims are checked when none is given."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from priorscope.analyses.ruler import Ruler
+from priorscope.analyses.sensitivity import sensitivity
+from priorscope.analyses.survey import Settings
+from priorscope.core.labels import Block
+from priorscope.core.model import Model
+from priorscope.core.statistics import Kind, Statistic
+
+MAX_AXES = 16
+_OWN_AXES, _OTHER_AXES, _LEAST_SHARE = 2, 2, 0.2
+_REACH, _LOG_REACH = 3.0, math.log(10)
+
+
+def moment(model: Model, statistic: Statistic, kind: Kind) -> Statistic:
+    """The mean or the sd of a statistic's quantity."""
+    label = f"{kind}({model.quantities[statistic.quantity].label(statistic.index)})"
+    return replace(statistic, label=label, kind=kind, level=0.0, comparison="")
+
+
+def default_region(
+    model: Model, statistics: Sequence[Statistic], ruler: Ruler, settings: Settings
+) -> dict[str, tuple[float, float]]:
+    """For each statistic, its parameter's own prior and the other hyperparameters with the largest derivatives.
+
+    Its own prior is there whatever its derivative, since a vague one has none until it is tightened.
+    """
+    # A probability near 0 or 1 has no slope to speak of; its quantity's mean and sd do.
+    guides = [
+        [moment(model, each, "mean").label, moment(model, each, "sd").label]
+        if each.kind == "probability"
+        else [each.label]
+        for each in statistics
+    ]
+    options = {"precision": 0.02, "method": settings.method, "seed": settings.seed, "progress": settings.progress}
+    jacobian = sensitivity(model, [label for labels in guides for label in labels], **options).data  # type: ignore[arg-type]
+    structural, entries = jacobian["structural"].values & ~jacobian["structural"].values.all(), []
+    for statistic, labels in zip(statistics, guides, strict=True):
+        sizes = abs(jacobian["scaled"].sel(statistic=labels)).fillna(np.inf).max("statistic").values
+        ranked, mine = np.argsort(-sizes, kind="stable").tolist(), _own_prior(model, statistic)
+        own = [at for at in ranked if at in mine][:_OWN_AXES]
+        least = _LEAST_SHARE * sizes[np.isfinite(sizes) & ~structural].max(initial=0)
+        others = [at for at in ranked if at not in own and not structural[at] and sizes[at] >= least]
+        entries += own + others[: _OTHER_AXES + (not own)]
+    if len(entries := list(dict.fromkeys(entries))) > MAX_AXES:
+        raise ValueError(
+            f"Together these claims depend on {len(entries)} hyperparameters, and a chosen region has at most "
+            f"{MAX_AXES}. Check fewer claims at a time, or give a region."
+        )
+    reach = np.array([_LOG_REACH if ruler.is_log(at) else _REACH for at in entries])
+    return ruler.box(entries, -reach, reach)
+
+
+def _own_prior(model: Model, statistic: Statistic) -> set[int]:
+    """The entries of θ that are arguments of the prior of the statistic's own parameter."""
+    if not statistic.quantity:
+        return set()
+    block = model.quantities[statistic.quantity]
+    coordinates = block.label(statistic.index).removeprefix(Block(block.name).label(0))
+    return {
+        at
+        for at, (label, owner) in enumerate(zip(model.space.labels, model.space.owners, strict=True))
+        if owner.rpartition(".")[0] == block.name
+        and (not model.space.blocks[owner].axes or label.endswith(coordinates))
+    }
