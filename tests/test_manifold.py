@@ -120,6 +120,13 @@ def test_a_spent_budget_is_not_called_converged():
     assert "NOT CONVERGED" in str(surface)
 
 
+def test_eight_smooth_axes_need_few_fits():
+    terms = list(zip(["Intercept", "lotsize", "bedrooms", "bathrooms"], zoo.KOOP, zoo.KOOP[5:], strict=False))
+    region = {f"beta.loc[{term}]": (loc - sd, loc + sd) for term, loc, sd in terms}
+    region |= {f"beta.scale[{term}]": (sd / 2, 2 * sd) for term, _, sd in terms}
+    assert ps.manifold(zoo.windsor(), region, "mean(beta[bedrooms])", max_fits=80).converged
+
+
 def test_a_whole_name_ties_its_entries():
     surface = ps.manifold(zoo.conflict(2), {"beta.scale": (0.1, 2)}, "mean(beta)")
     predicted = surface.predict({"beta.scale": [0.3]})

@@ -23,7 +23,7 @@ from priorscope.reports.latex import escape
 from priorscope.reports.output import check_destination, publish
 
 STORED = Path(__file__).parent / "stored" / "format-1"
-KINDS = sorted(path.stem for path in STORED.glob("*.nc"))
+KINDS = sorted(path.stem for path in STORED.glob("*.nc") if "-" not in path.stem)
 AWKWARD = [
     '<script>alert("x")</script> & <b>',
     r"$\nonsense{$ 100% #1 a_b ^ ~ \input{missing}",

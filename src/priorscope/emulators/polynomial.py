@@ -19,6 +19,7 @@ Term = tuple[tuple[int, int], ...]  # (axis, degree) of each factor, by axis
 
 _MAX_DEGREE, _MAX_FACTORS, _MAX_TERMS = 12, 3, 800
 _ROUNDS, _PARENTS = 6, 40
+_CORNER = 16.0  # the growth of a point that is twice as far out, in mean square, as a random one
 _OUTLYING = 16.0  # times the expected squared residual
 _NORMS = np.sqrt(2 * np.arange(_MAX_DEGREE + 1) + 1)
 _DERIVATIVES = 2 * legendre.legder(np.diag(_NORMS))
@@ -95,12 +96,10 @@ class SparsePolynomial:
         size, columns = observed.x.shape[1], observed.y.shape[1]
         linear = [(), *(((axis, 1),) for axis in range(size))]
         settings = previous or {"kind": "polynomial", "terms": linear, "misfit": [0.1] * columns, "inflation": []}
-        # New points have no say until their residuals are known.
-        inflation = [
-            *settings["inflation"],
-            *[1e6 if previous else 1.0] * (len(observed.x) - len(settings["inflation"])),
-        ]
-        current = cls(observed, settings | {"inflation": inflation})
+        # A new point in a corner has no say until its residuals are known.
+        inflation = np.where(_growth(observed.x) > _CORNER, 1e6, 1.0)
+        inflation[: len(settings["inflation"])] = settings["inflation"]
+        current = cls(observed, settings | {"inflation": inflation.tolist()})
         for _ in range(_ROUNDS):
             current = current._with(current._terms)
             additions = current._promising()
@@ -113,10 +112,10 @@ class SparsePolynomial:
     def _with(self, terms: list[Term]) -> "SparsePolynomial":
         """A refit on ``terms``, with the misfit that this one's residuals show."""
         squares = self._residuals**2 / max(1 - len(self._terms) / self._residuals.size, 0.1)
-        # A point that the terms miss by far, as where prior and data clash, must not spoil the fit elsewhere.
+        # A corner that the terms miss by far, as where prior and data clash, must not spoil the fit elsewhere.
         excess = squares / (self._noise + self._misfit / self.typicality[:, None])
         inflation = np.maximum(excess[:, 0], excess.mean(1))
-        inflation[inflation < _OUTLYING] = 1.0
+        inflation[(inflation < _OUTLYING) | (self.typicality >= 1 / _CORNER)] = 1.0
         growth = (inflation / self.typicality)[:, None]
         trust = growth / (self._noise + self._misfit * growth) ** 2
         misfit = (np.sum(trust * (squares - self._noise), axis=0) / np.sum(trust * growth, axis=0)).clip(0)

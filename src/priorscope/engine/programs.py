@@ -54,10 +54,11 @@ class Pipeline:
         programs, shapes = model.density.programs, dict(self._given)
         self._compiled: list[Future[Any]] = []
         for stage in stages:
-            key = (stage.name, stage.identity, size, signature, jax.default_backend())
+            needed = [shapes[name] for name in stage.needs]
+            key = (stage.name, stage.identity, size, signature, jax.tree.structure(needed), jax.default_backend())
             entry = programs.pop(key, None)
             if entry is None or entry[0].cancelled():
-                inputs = (self._stack([example]), self._data, *(shapes[name] for name in stage.needs))
+                inputs = (self._stack([example]), self._data, *needed)
                 lowered = jax.jit(without_split_batches(self._batched(stage))).lower(*inputs)
                 # XLA compiles one stage while Python traces the next.
                 entry = pool.submit(lowered.compile, compiler_options(hot=True)), lowered.out_info
