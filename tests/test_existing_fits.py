@@ -145,6 +145,12 @@ def test_a_mode_that_the_draws_never_saw_is_refitted():
     assert_within(result["value"], exact.mean, result["mcse"], rounding=1e-3)  # the other mode's mass is 1e-5
 
 
+def test_reweighting_follows_a_support_that_moves():
+    result = ps.reweight(ps.fit(zoo.uniform_prior()), {"theta.high": [1.1]}).data
+    assert result["method"] == "reweighted"
+    assert_within(result["value"], stats.truncnorm(-3, -1.9, 3).mean(), result["mcse"])
+
+
 def test_another_prior_family():
     student = zoo.one_observation(lambda: dist.StudentT(4.0, 0.0, 1.0), 2.0)
     result = ps.reweight(draws_of_m(), student, "mean(theta)", model=zoo.normal_mean()).data

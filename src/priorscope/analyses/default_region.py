@@ -14,7 +14,7 @@ from priorscope.core.model import Model
 from priorscope.core.statistics import Kind, Statistic
 
 MAX_AXES = 16
-_OWN_AXES, _OTHER_AXES, _LEAST_SHARE = 2, 2, 0.2
+_OWN_AXES, _OTHER_AXES, _LEAST_SHARE = 2, 2, 0.02
 _REACH, _LOG_REACH = 3.0, math.log(10)
 
 

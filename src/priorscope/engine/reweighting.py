@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
-from priorscope.core.model import Model
+from priorscope.core.model import PARAMETERS, Model
 from priorscope.core.runtime import compiler_options, float64
 from priorscope.core.statistics import Statistic, statistic_units
 from priorscope.engine.given import Given
@@ -47,7 +47,12 @@ class Reweighter:
         if self._usable:
             z, source = given.shown.reshape(-1, given.shown.shape[-1]), given.model
             self._count, z = len(z), np.vstack([z, _rays(z, source.density.shapes)])
-            self._heights = _evaluate(source, None, z, source.theta)[0]
+            log_prior, log_likelihood, _ = _evaluate(source, None, z, source.theta, likelihood=True)
+            self._heights = log_prior + log_likelihood
+            # The likelihood is the dear part, and usually no hyperparameter enters it.
+            unmoved = target.dataflow(target.density.evaluate).outputs.log_likelihood.sources <= {PARAMETERS}
+            same = target.density is source.density and target.data is source.data
+            self._log_likelihood = log_likelihood if same and unmoved else None
             places = source.density.split(np.arange(source.density.size))
             self._z = z[:, np.concatenate([np.ravel(places[name]) for name in target.density.shapes])]
 
@@ -56,7 +61,9 @@ class Reweighter:
         described, trusted, bulks = np.full((len(thetas), 2), np.nan), {}, []
         for at, theta in enumerate(thetas):
             if self._usable and self._target.definition.fault(theta) is None:
-                heights, values = _evaluate(self._target, self._layout, self._z, theta)
+                known = self._log_likelihood
+                heights, fresh, values = _evaluate(self._target, self._layout, self._z, theta, likelihood=known is None)
+                heights = heights + (fresh if known is None else known)
                 draws = slice(self._count)
                 described[at], weights = _weigh(heights[draws] - self._heights[draws])
                 if weights is None or self._has_heavier_tails(heights):
@@ -158,21 +165,22 @@ def _weigh(log_ratios: np.ndarray) -> tuple[tuple[float, float], np.ndarray | No
 
 
 @float64()
-def _evaluate(model: Model, layout: Layout | None, z: np.ndarray, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The log posterior kernel at each draw, and the quantities of ``layout``."""
+def _evaluate(model: Model, layout: Layout | None, z: np.ndarray, theta: np.ndarray, *, likelihood: bool) -> Any:
+    """At each draw: the log prior, the log likelihood if it is wanted, and the quantities of ``layout``."""
 
-    def program(z: jax.Array, theta: jax.Array, data: Any) -> tuple[jax.Array, jax.Array]:
+    def program(z: jax.Array, theta: jax.Array, data: Any) -> Any:
         hypers = model.space.unflatten(theta)
 
-        def one(z: jax.Array) -> tuple[jax.Array, jax.Array]:
+        def one(z: jax.Array) -> Any:
             values = layout.stack(model.values(z, hypers, data)) if layout else jnp.zeros(())
-            return model.density.log_posterior(z, hypers, data), values
+            log_prior, log_likelihood, _ = model.density.evaluate(z, hypers, data)
+            return log_prior, log_likelihood if likelihood else None, values
 
         return bounded_map(one, z, model.footprint.per_draw)
 
     entries = layout and tuple((name, tuple(indices)) for name, indices in layout.entries.items())
     compiled = model.density.programs.setdefault(
-        ("weights", entries, model.derived),
+        ("weights", entries, model.derived, likelihood),
         jax.jit(without_split_batches(program), compiler_options=compiler_options(hot=True)),
     )
     return jax.device_get(compiled(z, theta, model.data))
