@@ -22,7 +22,7 @@ REACH = 3.0  # of the region, in prior sds on either side of the expert's mean
 
 def build(path):
     """The demand system of the households that buy every good, as in Jacobi et al."""
-    survey = pd.read_csv(path, usecols=[*SHARES, *LOG_PRICES, "lnw"])
+    survey = ps.read_table(path, [*SHARES, *LOG_PRICES, "lnw"], incomplete="refuse")
     buyers = survey[~(survey[SHARES] == 0).any(axis=1)]
     print(f"{len(buyers):,} of {len(survey):,} households buy all six goods.\n")
     prices = [f"price_{good}" for good in GOODS]
