@@ -19,7 +19,7 @@ def ours():
     def analyse(seed=0):
         return ps.check(model, CLAIM, {label: LIMITS}, bayes_factors=False, seed=seed)
 
-    yield {"fits": analyse().surface.data.sizes["point"] + 2}  # with the baseline and the confirmation
+    yield {"fits": analyse().surface.data.sizes["point"] + 1}  # with the confirmation
     misses = [analyse(seed).flips[label].item() - EXACT for seed in range(SEEDS)]
     yield {"warm": harness.timed(analyse, 5)[0], "se": float(np.sqrt(np.mean(np.square(misses))))}
 
