@@ -45,7 +45,10 @@ def check(
     options
         ``seed``, ``progress`` and the other options of ``manifold``.
     """
-    claims, settings = parse_claims(require_model(model, "check"), claim), Settings.of(tolerance, options)
+    claims, settings = (
+        parse_claims(require_model(model, "check"), claim),
+        Settings.of(tolerance, options, "bayes_factors"),
+    )
     chart = None if region is None else read_region(model, region)
     ruler, claimed = Ruler(model), [claim.statistic for claim in claims]
     chart = chart or read_region(model, default_region(model, claimed, ruler, settings))

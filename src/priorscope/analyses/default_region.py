@@ -38,8 +38,10 @@ def default_region(
         else [each.label]
         for each in statistics
     ]
-    options = {"precision": 0.02, "method": settings.method, "seed": settings.seed, "progress": settings.progress}
-    jacobian = sensitivity(model, [label for labels in guides for label in labels], **options).data  # type: ignore[arg-type]
+    wanted = [label for labels in guides for label in labels]
+    jacobian = sensitivity(
+        model, wanted, precision=0.02, method=settings.method, seed=settings.seed, progress=settings.progress
+    ).data
     structural, entries = jacobian["structural"].values & ~jacobian["structural"].values.all(), []
     for statistic, labels in zip(statistics, guides, strict=True):
         sizes = abs(jacobian["scaled"].sel(statistic=labels)).fillna(np.inf).max("statistic").values

@@ -13,13 +13,12 @@ from priorscope.analyses.text import MAX_ROWS, number, table
 from priorscope.core.checks import whole_number
 from priorscope.core.labels import Block
 from priorscope.core.model import Model, require_model
-from priorscope.core.runtime import compiler_options
 from priorscope.engine.given import Given
+from priorscope.engine.programs import kept_program
 from priorscope.engine.question import Question
 from priorscope.engine.run import MAX_DRAW_ENTRIES, engine, make_plan
 from priorscope.numerics.batching import bounded_map
 from priorscope.numerics.chains import Draws, batches_per_chain
-from priorscope.numerics.lapack import without_split_batches
 
 # Diagnostics need this many draws, in all and per chain; a shorter request is cut from such a run.
 _MIN_TOTAL, _MIN_LENGTH = 1024, 64
@@ -152,10 +151,7 @@ def _values(model: Model, names: tuple[str, ...], z: Any) -> dict[str, np.ndarra
         values = bounded_map(lambda z: model.values(z, model.space.unflatten(theta), data), z, model.footprint.per_draw)
         return {name: values[name] for name in names}
 
-    program = model.density.programs.setdefault(
-        ("values", names, model.derived),
-        jax.jit(without_split_batches(constrain), compiler_options=compiler_options(hot=True)),
-    )
+    program = kept_program(model, ("values", names, model.derived), constrain)
     values = jax.device_get(program(z, model.theta, model.data))
     return {name: np.array(values[name]) for name in names}
 

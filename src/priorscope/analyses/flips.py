@@ -59,9 +59,12 @@ class Inquiry:
     def _slope(self, x: np.ndarray) -> np.ndarray:
         return self._claim.sign * self._survey.learner.emulators[self._at].mean_and_gradient(x[None])[0, 1:]
 
+    def _offsets(self, x: np.ndarray) -> np.ndarray:
+        return self._ruler.offsets(self._survey.chart.priors(x))
+
     def distance(self, x: np.ndarray) -> np.ndarray:
         """From the baseline to each row of ``x``, in the standard units."""
-        return np.linalg.norm(self._ruler.offsets(self._survey.chart.priors(x)), axis=-1)
+        return np.linalg.norm(self._offsets(x), axis=-1)
 
     def doubts(self) -> np.ndarray:
         """The places where another fit could change the answer."""
@@ -132,8 +135,7 @@ class Inquiry:
                 break
         x, slope, slack = self._slide(x)
         # Across the flip by the shortest way, along the axes that have room.
-        lengths = np.abs(self._jacobian(lambda x: self._ruler.offsets(self._survey.chart.priors(x)), x))
-        normal = slope / np.sum(lengths**2, axis=1)
+        normal = slope / np.sum(self._jacobian(self._offsets, x) ** 2, axis=1)
         inside = (x > 1e-6) & (x < 1 - 1e-6)
         normal *= inside | ~inside.any()
         normal /= np.abs(normal).max() or 1.0
@@ -154,9 +156,7 @@ class Inquiry:
                 break
             margin, slope = y[0] - self._claim.sign * self._claim.level, y[1:]
             target = self._closest(lambda new, x=x, m=margin, g=slope: m + g @ (new - x), lambda _, g=slope: g, x[None])
-            shift = np.linalg.norm(
-                np.diff(self._ruler.offsets(self._survey.chart.priors(np.array([x, target]))), axis=0)
-            )
+            shift = np.linalg.norm(np.diff(self._offsets(np.array([x, target])), axis=0))
             # A shift along the boundary changes the distance only to second order.
             slack, before = shift**2 / max(self.distance(x[None])[0], shift, 1e-12), slack
             pace /= 2 if step and slack > before / 2 else 1

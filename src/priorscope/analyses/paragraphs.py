@@ -27,8 +27,7 @@ def paragraph(claim: xr.Dataset, surface: Manifold) -> str:
     limits = zip(region.labels, region.low, region.high, strict=True)
     ranges = _listed(f"{name} from {_limit(low)} to {_limit(high)}" for name, low, high in limits)
     chosen = " (a region chosen from the derivatives at the baseline)" if claim["region_chosen"] else ""
-    centre = surface.data["centre"].values
-    chosen += "" if np.all((centre >= region.low) & (centre <= region.high)) else ", which leaves out the baseline"
+    chosen += "" if region.spans(surface.data["centre"].values) else ", which leaves out the baseline"
     findings = _flips(claim, surface) if claim["verdict"] == "flips" else _closest_approach(claim, surface)
     return " ".join([opening, f"We varied {ranges}{chosen}.", *findings, "Each ± is one numerical standard error."])
 

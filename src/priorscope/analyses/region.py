@@ -35,6 +35,10 @@ class Region:
     def contains(self, x: np.ndarray) -> np.ndarray:
         return x.sum(-1) <= (1 + 1e-9 if self.simplex else np.inf)
 
+    def spans(self, values: np.ndarray) -> bool:
+        """Whether one point, in natural coordinates, is within the limits of every axis."""
+        return bool(np.all((values >= self.low) & (values <= self.high)))
+
     def _warp(self, values: np.ndarray) -> np.ndarray:
         return np.where(self.log, np.log(np.where(self.log, values, 1.0)), values)
 

@@ -2,7 +2,6 @@
 
 import os
 import platform
-import uuid
 from abc import ABC, abstractmethod
 from functools import cache
 from importlib.metadata import version
@@ -13,6 +12,7 @@ import numpy as np
 import xarray as xr
 
 from priorscope import __version__
+from priorscope.core.files import replacing
 from priorscope.core.model import Model
 from priorscope.engine.tally import OK, Estimates
 
@@ -52,12 +52,8 @@ class Result(ABC):
             raise ValueError(f"{path} is a folder. Give a file name, such as {path / f'{self.kind}.nc'}.")
         header = xr.Dataset(attrs={"priorscope_format": FORMAT_VERSION, "kind": self.kind})
         path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
-        try:
+        with replacing(path) as partial:
             xr.DataTree.from_dict({"/": header, **self._groups()}).to_netcdf(partial, engine="h5netcdf")
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
         return path
 
 

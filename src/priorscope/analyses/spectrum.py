@@ -12,6 +12,7 @@ from priorscope.analyses.region import Chart, Region, read_limits
 from priorscope.analyses.surface import Manifold
 from priorscope.analyses.survey import Settings, surveying
 from priorscope.analyses.text import MAX_ROWS, number, table, with_error
+from priorscope.core.checks import within
 from priorscope.core.labels import quote
 from priorscope.core.model import Model, require_model
 from priorscope.core.runtime import float64, one_blas_thread
@@ -120,10 +121,8 @@ def spectrum(
 
 
 def _theta(model: Model, prior: Any, where: str) -> np.ndarray:
-    try:
+    with within(where):
         return model.with_prior(prior).theta
-    except (TypeError, ValueError) as error:
-        raise type(error)(f"{where}: {error}") from None
 
 
 def _scenarios(model: Model, priors: Any) -> tuple[list[str], np.ndarray]:

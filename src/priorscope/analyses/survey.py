@@ -43,10 +43,11 @@ class Settings:
     progress: bool | None = None
 
     @classmethod
-    def of(cls, tolerance: float, options: Mapping[str, Any]) -> "Settings":
+    def of(cls, tolerance: float, options: Mapping[str, Any], *own: str) -> "Settings":
+        """``own`` names the calling verb's other keywords, to offer for a misspelt option."""
         names = [field.name for field in fields(cls)]
         for name in options.keys() - names:
-            raise TypeError(str(unknown("option", name, [*names, "bayes_factors"])))
+            raise TypeError(str(unknown("option", name, [*names, *own])))
         return cls(tolerance, **options)
 
     def __post_init__(self) -> None:
@@ -78,7 +79,7 @@ class Survey:
     def learn(self, budget: int, *, gradients: bool) -> None:
         """Learn the emulators, which must agree with the baseline's fit if that lies in the region."""
         region, known = self.chart.region, None
-        if np.all((self.chart.centre >= region.low) & (self.chart.centre <= region.high)):
+        if region.spans(self.chart.centre):
             self._kept.append(self.baseline)
             known = self._sample(region.to_cube(self.chart.centre)[None], self.baseline)
         self.learner.learn(self.settings.tolerance, budget, known, active=self.settings.active, gradients=gradients)
@@ -98,10 +99,8 @@ class Survey:
             chain = np.pad(self.chart.tangents(x), ((0, 0), (1, 0), (1, 0)))[:, None]
             chain[..., 0, 0] = 1.0
             # A derivative that is unknown spoils only the axes that move its direction.
-            unknown = ~np.isfinite(y) | ~np.isfinite(np.einsum("nscc->nsc", noise))
-            y = np.where((chain != 0) @ unknown[..., None], np.nan, chain @ np.where(unknown, 0.0, y)[..., None])[
-                ..., 0
-            ]
+            missing = (~np.isfinite(y) | ~np.isfinite(np.einsum("nscc->nsc", noise)))[..., None]
+            y = np.where((chain != 0) @ missing, np.nan, chain @ np.where(missing, 0.0, y[..., None]))[..., 0]
             noise = chain @ np.where(np.isfinite(noise), noise, 0.0) @ chain.swapaxes(-1, -2)
         return Sample(x, y, noise, unit, estimates.status == OK)
 

@@ -62,9 +62,7 @@ def demo(
 
         check_destination(out)
         from priorscope.cli.demo import run_demo
-        from priorscope.reports.output import check_destination
 
-        check_destination(out)
         converged = run_demo(out, seed)
     if not converged:
         stop(Exit.UNRESOLVED, "A result is unresolved. The report says why.")

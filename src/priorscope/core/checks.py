@@ -2,6 +2,8 @@
 
 import math
 import numbers
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -22,3 +24,12 @@ def between(value: Any, name: str, low: float, high: float = math.inf) -> float:
         limits = f"above {low:g}" + (f" and below {high:g}" if math.isfinite(high) else "")
         raise ValueError(f"{name} must be {limits}; got {value!r}.")
     return float(value)
+
+
+@contextmanager
+def within(place: object) -> Iterator[None]:
+    """Say where the wrong input is."""
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        raise (TypeError if isinstance(error, TypeError) else ValueError)(f"{place}: {error}") from error

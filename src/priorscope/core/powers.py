@@ -83,8 +83,7 @@ def with_powers(definition: Definition, theta: np.ndarray, sites: str | Iterable
         ]
     else:
         chosen = list(dict.fromkeys(names[at] for at in choose(sites, names, "prior term")))
-    key = ("powers", tuple(chosen))
-    density = inner.programs.get(key) or inner.programs.setdefault(key, PoweredDensity(inner, chosen))
+    density = inner.programs.setdefault(("powers", tuple(chosen)), PoweredDensity(inner, chosen))
     if taken := space.blocks.keys() & set(density.powers):
         raise ValueError(f"The model already has a hyperparameter {min(taken)!r}, so it cannot be powered.")
     blocks = [(block, space.domains[name]) for name, block in space.blocks.items()]

@@ -9,13 +9,13 @@ from scipy import special
 
 from priorscope.core.density import Arrays
 from priorscope.core.model import Model
-from priorscope.core.runtime import compiler_options, float64
+from priorscope.core.runtime import float64
+from priorscope.engine.programs import kept_program
 from priorscope.engine.tally import MAX_CHAIN_TIME, MAX_DIVERGENT
 from priorscope.numerics.batching import bounded_map
 from priorscope.numerics.chains import BATCHES, Draws, Mixing, batches_per_chain, in_batches, mixing, with_gradients
 from priorscope.numerics.continuity import has_jump, has_wall
 from priorscope.numerics.controls import identity_holds
-from priorscope.numerics.lapack import without_split_batches
 
 
 class Given(NamedTuple):
@@ -52,9 +52,7 @@ def adopt(model: Model, parameters: dict[str, np.ndarray], diverging: np.ndarray
         plausible = identity_holds(in_batches(z), in_batches(draws.gradient)) | draws.hit_wall
         return draws, mixing(draws), plausible | has_jump(log_density, z, footprint), shown
 
-    program = density.programs.setdefault(
-        "adopt", jax.jit(without_split_batches(examine), compiler_options=compiler_options(hot=True))
-    )
+    program = kept_program(model, "adopt", examine)
     draws, found, plausible, shown = jax.device_get(program(parameters, diverging, model.theta, model.data))
     # These chains cannot be run longer, so they pass if batch means can measure their autocorrelation.
     freedom = 2 * len(diverging) - 1

@@ -1,7 +1,7 @@
 """Compile stages once, and run chunks of jobs through them on every core or on the GPU."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
@@ -31,6 +31,12 @@ def workers() -> Iterator[ThreadPoolExecutor]:
             yield pool
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def kept_program(model: Model, key: Hashable, fn: Callable[..., Any]) -> Callable[..., Any]:
+    """``fn`` compiled, once per density and ``key``, which must name all else that it closes over."""
+    program = jax.jit(without_split_batches(fn), compiler_options=compiler_options(hot=True))
+    return model.density.programs.setdefault(key, program)
 
 
 class Pipeline:

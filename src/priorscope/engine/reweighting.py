@@ -10,17 +10,17 @@ import numpy as np
 from scipy import special
 
 from priorscope.core.model import PARAMETERS, Model
-from priorscope.core.runtime import compiler_options, float64
+from priorscope.core.runtime import float64
 from priorscope.core.statistics import Statistic, statistic_units
 from priorscope.engine.given import Given
 from priorscope.engine.integrands import Layout
 from priorscope.engine.methods import MAX_DENSE
+from priorscope.engine.programs import kept_program
 from priorscope.engine.question import Question
 from priorscope.engine.run import Engine, make_plan
 from priorscope.engine.tally import OK, Estimates, Precision, split_rhat
 from priorscope.numerics.batching import bounded_map
 from priorscope.numerics.chains import BATCHES
-from priorscope.numerics.lapack import without_split_batches
 
 MIN_SHARE, MAX_PARETO_K, MIN_EVENT_DRAWS = 0.3, 0.5, 50
 _HARMLESS_WEIGHT = 3.0  # times the mean; below this the tail's shape does not matter
@@ -179,8 +179,5 @@ def _evaluate(model: Model, layout: Layout | None, z: np.ndarray, theta: np.ndar
         return bounded_map(one, z, model.footprint.per_draw)
 
     entries = layout and tuple((name, tuple(indices)) for name, indices in layout.entries.items())
-    compiled = model.density.programs.setdefault(
-        ("weights", entries, model.derived, likelihood),
-        jax.jit(without_split_batches(program), compiler_options=compiler_options(hot=True)),
-    )
+    compiled = kept_program(model, ("weights", entries, model.derived, likelihood), program)
     return jax.device_get(compiled(z, theta, model.data))

@@ -83,8 +83,8 @@ def laplace_start(log_parts: LogParts, origin: jax.Array, key: jax.Array, chains
     best = jax.tree.map(lambda mode, plain: jnp.where(mass.max() > -np.inf, mode, plain), pick(mass.argmax()), unit)
     apart = jnp.linalg.norm(best.whiten(found.approximation.mean), axis=-1) > 1.0
     rival_mass = jnp.where(apart & (mass > mass.max() - _RIVAL_MARGIN), mass, -np.inf)
-    at_rival = (np.arange(chains) % 2 == 1) & (rival_mass.max() > -np.inf)
     has_rival = rival_mass.max() > -np.inf
+    at_rival = (np.arange(chains) % 2 == 1) & has_rival
     rival = jax.tree.map(lambda other, same: jnp.where(has_rival, other, same), pick(rival_mass.argmax()), best)
     centres = jnp.where(at_rival[:, None], rival.mean, best.mean)
     offsets = jnp.where(at_rival[:, None], noise[2:] @ rival.root.T, noise[2:] @ best.root.T)

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from priorscope import models
+from priorscope.core.checks import within
 from priorscope.core.labels import unknown
 from priorscope.core.model import Model
-from priorscope.study.schema import Settings, Study, check_keys, expect, within
+from priorscope.study.schema import Settings, Study, check_keys, expect
 from priorscope.study.source import DataSource
 
 # A name in backticks or Q("..."); or one that is neither called, a keyword argument nor a quoted value.

@@ -13,11 +13,12 @@ import numpy as np
 import pandas as pd
 from numpyro.primitives import Messenger
 
+from priorscope.core.checks import within
 from priorscope.core.labels import unknown
 from priorscope.core.model import Model
 from priorscope.core.numpyro_import.convert import from_numpyro
 from priorscope.core.runtime import float64
-from priorscope.study.schema import Settings, Study, check_keys, expect, within
+from priorscope.study.schema import Settings, Study, check_keys, expect
 from priorscope.study.source import DataSource
 
 _NUMPYRO_KEYS = ("hypers", "exclude", "coords")

@@ -7,10 +7,11 @@ from priorscope.analyses.claims import parse_claims
 from priorscope.analyses.region import read_region
 from priorscope.analyses.spectrum import MAX_PRIORS
 from priorscope.analyses.survey import MAX_STATISTICS
+from priorscope.core.checks import within
 from priorscope.core.model import Model
 from priorscope.study.builtin import build_built_in
 from priorscope.study.custom import build_custom
-from priorscope.study.schema import Settings, Study, check_labels, within
+from priorscope.study.schema import Settings, Study, check_labels
 from priorscope.study.source import DataSource
 
 

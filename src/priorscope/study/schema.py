@@ -2,13 +2,12 @@
 
 import re
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from priorscope.core.checks import between, whole_number
+from priorscope.core.checks import between, whole_number, within
 from priorscope.core.labels import unknown
 from priorscope.tables.decode import decode
 from priorscope.tables.options import ReadOptions
@@ -44,15 +43,6 @@ class Study:
 
 TOP_KEYS = tuple(entry.name for entry in fields(Study) if entry.name != "path")
 _DATA_KEYS = ("file", *(entry.name for entry in fields(ReadOptions)))
-
-
-@contextmanager
-def within(place: object) -> Iterator[None]:
-    """Say where the wrong input is."""
-    try:
-        yield
-    except (ValueError, TypeError) as error:
-        raise (TypeError if isinstance(error, TypeError) else ValueError)(f"{place}: {error}") from error
 
 
 def expect(value: Any, kind: Any, name: str, wanted: str) -> Any:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from priorscope.study.schema import Study, within
+from priorscope.core.checks import within
+from priorscope.study.schema import Study
 from priorscope.tables.options import ReadOptions
 from priorscope.tables.read import load_table
 

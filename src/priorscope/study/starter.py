@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from priorscope.core.files import replacing
 from priorscope.core.model import Model
 from priorscope.core.runtime import float64
 from priorscope.study.builtin import parameters_of
@@ -78,12 +79,8 @@ def write_starter(
         region=f"[regions.example]\n{_lines(region)}" if region else "# [regions.example]",
         rival=_lines({rival: region[rival][0] if region else _rounded(model.theta[0])}),
     )
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
+    with replacing(path) as partial:
         partial.write_text(text, encoding="utf-8")
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _relative(file: Path, folder: Path) -> str:
