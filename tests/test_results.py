@@ -101,6 +101,12 @@ def test_manifold_plots(kind, tmp_path):
     assert [axes.get_title("left") for axes in figure.axes[:2]] == STATISTICS
 
 
+@pytest.mark.parametrize("kind", ["contour", "field"])
+def test_a_constant_surface_has_one_tick(kind):
+    figure = ps.manifold(zoo.windsor(), zoo.BEDROOMS, ["P(beta[bathrooms] > -1000000)"]).plot(kind)
+    assert figure.axes[-1].get_yticks().tolist() == [1.0]
+
+
 def test_labels_stay_text_in_figures(tmp_path):
     data = result("sensitivity").data
     odd = ps.Sensitivity(data.assign_coords(statistic=[rf"$\nonsense{at}$" for at in range(data.sizes["statistic"])]))

@@ -89,10 +89,13 @@ def _curve(axes: Any, piece: Slice) -> None:
 
 
 def _filled(axes: Any, piece: Slice, alpha: float) -> Any:
-    ends = np.nanpercentile(piece.value, [0, 100]) if np.isfinite(piece.value).any() else (0.0, 1.0)
-    levels = MaxNLocator(14, steps=[1, 2, 5, 10]).tick_values(*ends)
+    low, high = np.nanpercentile(piece.value, [0, 100]) if np.isfinite(piece.value).any() else (0.0, 1.0)
+    # A constant, such as a probability of 1 throughout, has no range to divide: it gets one band and one tick.
+    flat = np.isclose(low, high, rtol=1e-12, atol=0)
+    band = low + np.array([-1, 1]) * (abs(low) or 1.0)
+    levels = band if flat else MaxNLocator(14, steps=[1, 2, 5, 10]).tick_values(low, high)
     filled = axes.contourf(*piece.grid, np.ma.masked_invalid(piece.value), levels, cmap="viridis", alpha=alpha)
-    axes.figure.colorbar(filled, ax=axes, pad=0.02).formatter.set_useOffset(False)
+    axes.figure.colorbar(filled, ax=axes, pad=0.02, ticks=[low] if flat else None).formatter.set_useOffset(False)
     if not piece.resolved.all():
         axes.contourf(*piece.grid, ~piece.resolved, [0.5, 1.5], colors="white", alpha=0.6, hatches=["xx"])
     if crossed := sorted(level for level in piece.levels if np.nanmin(piece.value) < level < np.nanmax(piece.value)):
