@@ -28,7 +28,7 @@ def test_gibbs_leaves_the_joint_distribution_invariant(equations):
     design = random.standard_normal((rows, equations, count))
     scale_matrix = np.eye(equations) + 0.4
     prior = _system.Prior(np.array([1.0, -1, 0, 2]), np.array([0.5, 1, 2, 0.3]), equations + 3.0, scale_matrix)
-    gibbs = _system.two_block_gibbs(lambda system: system, lambda _: prior, lambda beta, sigma: (beta, sigma))
+    gibbs = _system.two_block_gibbs(lambda system: system, lambda _: prior, lambda beta, sigma: (beta, sigma), tuple)
 
     def step(state, key):
         beta, sigma = state

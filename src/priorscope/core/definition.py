@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -12,6 +13,7 @@ from priorscope.core.density import Arrays, Density, FunctionDensity, bijection
 from priorscope.core.hypers import POSITIVE, REAL, Domain, HyperSpace, as_floats
 from priorscope.core.inputs import Rebuild, fingerprint, non_finite, with_traced_data
 from priorscope.core.labels import Block, Pattern, unknown
+from priorscope.core.outcomes import Outcomes, function_outcomes
 from priorscope.core.runtime import once
 
 Coords = Mapping[str, Sequence[Any]]
@@ -33,6 +35,7 @@ class Definition:
     quantities: Mapping[str, Block]
     data_hash: str
     parameterisation: tuple[str, ...]  # a line per prior, naming its family and arguments
+    outcomes: Callable[[Any], Outcomes]  # at new data, in the form that the model was given them; None for its own
     minor: frozenset[str] = frozenset()  # quantities left out of the default statistics
     structural: frozenset[str] = frozenset()  # hyperparameters left out of the rankings
     notes: tuple[str, ...] = ()
@@ -120,10 +123,13 @@ def define_from_functions(
     data: Any,
     constraints: Mapping[str, Any],
     coords: Coords,
+    simulate: Callable[..., Any] | None,
 ) -> Definition:
     """Check the arguments of ``Model`` and define it."""
     if not (callable(log_prior) and callable(log_likelihood)):
         raise TypeError("log_prior and log_likelihood must be functions: f(parameters, hypers), g(parameters, data).")
+    if not (simulate is None or callable(simulate)):
+        raise TypeError(f"simulate must be a function of (key, parameters, data); got {simulate!r}.")
     if not (isinstance(init, Mapping) and init and isinstance(prior, Mapping)):
         raise TypeError("init and prior must map names to values, and init needs at least one parameter.")
     parameters = {name: as_floats(value, f"init[{name!r}]") for name, value in init.items()}
@@ -139,15 +145,23 @@ def define_from_functions(
     start = np.concatenate([value.reshape(-1) for value in free.values()])
     data = jax.tree.map(_without_pandas, data, is_leaf=_is_number_list)
 
-    def build(arrays: list[np.ndarray], rebuild: Rebuild) -> tuple[Density, list[np.ndarray]]:
+    def build(arrays: list[np.ndarray], rebuild: Rebuild) -> tuple[Density, list[np.ndarray], Rebuild]:
         shapes = {name: value.shape for name, value in free.items()}
         density = FunctionDensity(
             log_prior, lambda values, data: log_likelihood(values, rebuild(data)), shapes, supports
         )
         jax.eval_shape(density.evaluate, start, hypers, arrays)
-        return density, arrays
+        return density, arrays, rebuild
 
-    density, arrays = with_traced_data(data, build)
+    density, arrays, rebuild = with_traced_data(data, build)
+    at_rows = partial(function_outcomes, log_likelihood, simulate, parameters)
+    own = cache(lambda: at_rows(arrays, rebuild))
+
+    def outcomes(new: Any) -> Outcomes:
+        if new is None:
+            return own()
+        return with_traced_data(jax.tree.map(_without_pandas, new, is_leaf=_is_number_list), at_rows)
+
     domains = {
         name: domains.get(name) or infer_domain(name, hypers, start, lambda z, at: density.log_parts(z, at, arrays)[0])
         for name in hypers
@@ -159,7 +173,7 @@ def define_from_functions(
         for name, value in parameters.items()
     }
     laws = (f"{', '.join(parameters)} ~ the model's own log_prior({', '.join(hypers)})",)
-    return Definition("JAX model", density, arrays, space, theta, start, quantities, fingerprint(data), laws)
+    return Definition("JAX model", density, arrays, space, theta, start, quantities, fingerprint(data), laws, outcomes)
 
 
 def lay_out(

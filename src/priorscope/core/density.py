@@ -38,6 +38,7 @@ class Density(ABC):
 
     gibbs: Gibbs | None = None
     closed_form: ClosedForm | None = None
+    estimated = False  # whether the likelihood is only a simulated estimate, which no sampler but ``gibbs`` can use
     normalised: bool | None = None  # whether the prior's mass is the same at all hyperparameters, if that is known
 
     def __init__(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
@@ -62,6 +63,10 @@ class Density(ABC):
         """The log joint density of ``z`` and the data."""
         evaluation = self.evaluate(z, hypers, data)
         return evaluation.log_prior + evaluation.log_likelihood
+
+    def draw_prior(self, key: jax.Array, hypers: Arrays, data: Any) -> jax.Array:
+        """One exact draw of ``z`` from the prior. It raises ``NotImplementedError`` if the model has no way to."""
+        raise NotImplementedError
 
     @abstractmethod
     def _evaluate(self, z: jax.Array, hypers: Arrays, data: Any) -> Evaluation: ...
@@ -120,6 +125,8 @@ class FunctionDensity(Density):
         ``fn(hypers)``: the prior sd for each location whose sd is not simply its ``.scale``.
     gibbs, closed_form
         The model's own sampler and exact marginals, where it has them.
+    draw_prior
+        ``fn(key, hypers)``: one draw of the parameters from their prior.
     """
 
     def __init__(
@@ -133,11 +140,17 @@ class FunctionDensity(Density):
         spreads: Callable[[Arrays], Arrays] | None = None,
         gibbs: Gibbs | None = None,
         closed_form: ClosedForm | None = None,
+        draw_prior: Callable[[jax.Array, Arrays], Arrays] | None = None,
     ) -> None:
         super().__init__(shapes)
         self._given_prior, self._log_likelihood, self._supports = log_prior, log_likelihood, dict(supports)
         self._quantities, self._known_spreads = quantities, spreads
-        self.gibbs, self.closed_form = gibbs, closed_form
+        self.gibbs, self.closed_form, self._draw_prior = gibbs, closed_form, draw_prior
+
+    def draw_prior(self, key: jax.Array, hypers: Arrays, data: Any) -> jax.Array:
+        if self._draw_prior is None:
+            raise NotImplementedError
+        return self.unconstrain(self._draw_prior(key, dict(hypers)), hypers, data)
 
     def _terms(self, parameters: Arrays, hypers: Arrays) -> Arrays:
         terms = self._given_prior(dict(parameters), dict(hypers))

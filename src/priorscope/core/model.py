@@ -15,6 +15,7 @@ from priorscope.core.dataflow import Dataflow
 from priorscope.core.definition import Definition, define_from_functions
 from priorscope.core.density import Arrays
 from priorscope.core.labels import Block, unknown
+from priorscope.core.outcomes import Outcomes
 from priorscope.core.powers import with_powers
 from priorscope.core.runtime import float64
 from priorscope.core.statistics import Statistic, means_of, parse_statistics
@@ -54,6 +55,9 @@ class Model:
     coords
         Names along each axis of a parameter or hyperparameter, such as ``{"beta": [["a", "b"]]}``.
         ``beta.loc`` takes the names of ``beta`` if it has the same shape.
+    simulate
+        ``fn(key, parameters, data)``, for predictions: a draw of the outcome if ``data`` is just that array, else a
+        dict of draws under the keys that the outcomes have in ``data``.
     """
 
     @float64()
@@ -66,9 +70,12 @@ class Model:
         data: Any = None,
         constraints: Mapping[str, Any] | None = None,
         coords: Mapping[str, Sequence[Any]] | None = None,
+        simulate: Callable[..., Any] | None = None,
     ) -> None:
         self._adopt(
-            define_from_functions(log_prior, log_likelihood, init, prior, data, constraints or {}, coords or {})
+            define_from_functions(
+                log_prior, log_likelihood, init, prior, data, constraints or {}, coords or {}, simulate
+            )
         )
 
     @classmethod
@@ -88,7 +95,8 @@ class Model:
         self.density, self.data, self.space = definition.density, definition.data, definition.space
         self.theta = definition.theta
         self.quantities = dict(definition.quantities)
-        self.derived: tuple[tuple[str, Callable[[Arrays], Any]], ...] = ()
+        # Each is a name and a function of (the values so far, z, hypers).
+        self.derived: tuple[tuple[str, Callable[..., Any]], ...] = ()
         flow = self.dataflow(self.density.evaluate)
         self.footprint = Footprint(
             max(flow.largest(PARAMETERS), self.density.size),
@@ -119,21 +127,69 @@ class Model:
     @float64()
     def with_quantities(self, **functions: Callable[[Arrays], Any]) -> Self:
         """A new model with each ``fn(parameters)`` as a quantity. It also sees the earlier quantities."""
-        model = copy.copy(self)
+        model = self
         for name, fn in functions.items():
-            if name in model.quantities:
-                raise ValueError(f"The model already has a quantity {name!r}. Choose another name.")
             if not callable(fn):
                 raise TypeError(f"Quantity {name!r} must be a function of the parameters; got {fn!r}.")
             # A new function object, so that no cached trace of ``fn`` outlives what it closes over.
-            model.derived = (*model.derived, (name, lambda values, fn=fn: fn(values)))  # type: ignore[misc]
-            point = (self.definition.start, self.space.unflatten(self.theta), self.data)
-            try:
-                shape = jax.eval_shape(model.values, *point)[name].shape
-            except KeyError as error:
-                raise unknown(f"parameter in quantity {name!r}:", error.args[0], model.quantities) from None
-            model.quantities = model.quantities | {name: Block.of_shape(name, shape)}
+            model = model._with_derived(name, lambda values, *_, fn=fn: fn(values))
         return model
+
+    @float64()
+    def with_prediction(self, data: Any, name: str = "prediction") -> Self:
+        """A new model with the outcomes at new ``data`` as a quantity, labelled by their rows.
+
+        ``name`` is a draw from the predictive distribution. ``<name>_mean`` is its mean given the parameters, which
+        has the same posterior mean with far less noise.
+        """
+        outcomes = self.outcomes(data)
+        simulate, expect, block = outcomes.law.require("simulate"), outcomes.law.expect, outcomes.as_block(name)
+
+        def draw(values: Arrays, z: jax.Array, hypers: Arrays) -> jax.Array:
+            # The bits of z seed the noise, so that it is a function of the draw like any other quantity.
+            bits = jax.lax.bitcast_convert_type(jax.lax.stop_gradient(z), jnp.uint32).sum(0, dtype=jnp.uint32)
+            key = jax.random.wrap_key_data(bits, impl="threefry2x32")
+            return simulate(key, values, hypers, outcomes.data).reshape(block.shape)
+
+        model = self._with_derived(name, draw, block.axes)
+        if isinstance(expect, str):
+            return model
+        return model._with_derived(
+            f"{name}_mean",
+            lambda values, _, hypers: expect(values, hypers, outcomes.data).reshape(block.shape),
+            block.axes,
+        )
+
+    def _with_derived(self, name: str, fn: Callable[..., Any], axes: Any = None) -> Self:
+        if name in self.quantities:
+            raise ValueError(f"The model already has a quantity {name!r}. Choose another name.")
+        model = copy.copy(self)
+        model.derived = (*self.derived, (name, fn))
+        try:
+            shape = jax.eval_shape(model.values, *self.origin)[name].shape
+        except KeyError as error:
+            raise unknown(f"parameter in quantity {name!r}:", error.args[0], self.quantities) from None
+        model.quantities = self.quantities | {name: Block.of_shape(name, shape) if axes is None else Block(name, axes)}
+        return model
+
+    @property
+    def origin(self) -> tuple[np.ndarray, dict[str, np.ndarray], Any]:
+        """A valid ``(z, hypers, data)`` at the baseline prior."""
+        return self.definition.start, self.space.unflatten(self.theta), self.data
+
+    @float64()
+    def outcomes(self, data: Any = None) -> Outcomes:
+        """The model's observations one by one: its own, or those at new data."""
+        return self.definition.outcomes(data)
+
+    @float64()
+    def draws_its_prior(self) -> bool:
+        """Whether ``density.draw_prior`` works."""
+        try:
+            jax.eval_shape(self.density.draw_prior, jax.random.key(0), *self.origin[1:])
+        except NotImplementedError:
+            return False
+        return True
 
     @float64()
     def with_powers(self, sites: str | Iterable[str] | None = None) -> "Model":
@@ -168,7 +224,7 @@ class Model:
         """Every parameter and quantity at one unconstrained point."""
         values = dict(self.density.evaluate(z, hypers, data).values)
         for name, fn in self.derived:
-            values[name] = jnp.asarray(fn(dict(values)), z.dtype)
+            values[name] = jnp.asarray(fn(dict(values), z, hypers), z.dtype)
         return values
 
     def statistics(self, requests: str | Iterable[str] | None = None) -> tuple[Statistic, ...]:
@@ -185,6 +241,8 @@ class Model:
         """Refuse a prior whose density does not fall off along some unconstrained coordinate."""
         if self.density.normalised is False:
             raise ValueError("A powered prior is not normalised, so there is no evidence. Leave log_evidence out.")
+        if self.density.estimated:
+            raise ValueError("This model's likelihood is only estimated, so it has no evidence. Leave that out.")
         if self.definition.domains_complete:
             return
         start, hypers = self.definition.start, self.space.unflatten(self.theta)
@@ -209,7 +267,7 @@ class Model:
     @float64()
     def hyper_units(self) -> np.ndarray:
         """The natural size of one unit of each hyperparameter label, at the baseline."""
-        spreads = self.density.spreads(self.definition.start, self.space.unflatten(self.theta), self.data)
+        spreads = self.density.spreads(*self.origin)
         return self.space.units(self.theta, spreads)
 
     def __repr__(self) -> str:

@@ -121,7 +121,10 @@ class Plan:
         # blackjax is imported on demand, as the built-in models do without it.
         if method == "gibbs":
             z, has_rival, tangents = self._gibbs(job, data, key)
-            draws = with_gradients(log_density, z, jnp.zeros((), bool), footprint)
+            if estimated := model.density.estimated:
+                # The prior stands in for the density, and the wall keeps its gradient out of the controls.
+                log_density = lambda z: model.density.evaluate(z, hypers, data).log_prior  # noqa: E731
+            draws = with_gradients(log_density, z, jnp.array(estimated), footprint)
             draws = draws._replace(has_rival=has_rival, tangents=tangents)
         elif method == "nuts":
             from priorscope.numerics.nuts import sample_nuts
@@ -177,12 +180,12 @@ def choose_ladder(model: Model, question: Question, method: str, estimator: str)
         raise unknown("estimator", estimator, ESTIMATORS)
     if method not in ("auto", *_EFFORTS):
         raise unknown("method", method, ("auto", *_EFFORTS))
-    gibbs, dense = model.density.gibbs, model.density.size <= MAX_DENSE
+    gibbs, dense = model.density.gibbs, model.density.size <= MAX_DENSE and not model.density.estimated
     usable = {
         "exact": has_exact_answer(model, question) and estimator == "auto",
         "gibbs": gibbs is not None,
         "hmc": dense,
-        "nuts": True,
+        "nuts": not model.density.estimated,
         "metropolis": dense,
     }
     chosen = next(name for name in usable if usable[name]) if method == "auto" else method

@@ -1,6 +1,6 @@
 """Put a built-in model together from its density, labels and default prior."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,6 +11,7 @@ from priorscope.core.hypers import DEFINITE, POSITIVE, REAL, Domain, HyperSpace
 from priorscope.core.inputs import fingerprint
 from priorscope.core.labels import Block
 from priorscope.core.model import Model
+from priorscope.core.outcomes import Outcomes
 
 M = TypeVar("M", bound=Model)
 Default = tuple[Block, Domain, Any]
@@ -51,16 +52,17 @@ def assemble(
     *,
     observations: Any,
     laws: Sequence[str],
+    outcomes: Callable[[Any], Outcomes],
 ) -> M:
     """The model under its default prior, which must be normalised.
 
     ``start`` holds a typical value of each parameter, ``observations`` the arrays that ``data`` was made from,
-    and ``laws`` a line on each prior's parameterisation.
+    ``laws`` a line on each prior's parameterisation, and ``outcomes`` is as in ``Definition``.
     """
     density.normalised = True
     space = HyperSpace([(block, domain) for block, domain, _ in defaults])
     theta = space.flatten({block.name: value for block, _, value in defaults})
     origin = density.locate(start, space.unflatten(theta), data)
     blocks = {block.name: block for block in quantities}
-    parts = (title, density, data, space, theta, origin, blocks, fingerprint(observations), tuple(laws))
+    parts = (title, density, data, space, theta, origin, blocks, fingerprint(observations), tuple(laws), outcomes)
     return cls.from_definition(Definition(*parts, domains_complete=True))

@@ -17,6 +17,7 @@ from priorscope.models import _system
 from priorscope.models._assemble import INVERSE_WISHART_LAW, assemble, inverse_wishart_prior, normal_law, normal_prior
 from priorscope.models._expert import expert_prior
 from priorscope.models._frames import as_frame, numeric_columns, refuse_rows
+from priorscope.models._rows import system_outcomes
 from priorscope.models._system import Prior, System
 from priorscope.numerics.transforms import SymmetricTransform
 
@@ -60,6 +61,12 @@ class _Free:
             arrays[name] = vector[start + block.slots]
             start += len(block.distinct)
         return arrays
+
+    def system(self, parameters: Arrays) -> tuple[jax.Array, jax.Array]:
+        return self.pack(parameters), parameters["Sigma"]
+
+    def parameters(self, vector: jax.Array, sigma: jax.Array) -> Arrays:
+        return self.unpack(vector) | {"Sigma": sigma}
 
     def loadings(self) -> np.ndarray:
         """For the regressors (1, relative log prices, log real expenditure, shifters)."""
@@ -131,27 +138,16 @@ def demand(
         See ``Demand.expert_prior``.
     """
     frame = as_frame(data)
-    weights, levels = numeric_columns(frame, shares, "shares"), numeric_columns(frame, prices, "prices")
-    spending, shifters = (
-        numeric_columns(frame, [expenditure], "expenditure"),
-        numeric_columns(frame, demographics, "demographics"),
-    )
-    if not 2 <= len(shares) <= MAX_GOODS or len(prices) != len(shares):
-        raise ValueError(
-            f"demand needs 2 to {MAX_GOODS} shares and a price for each; got {len(shares)} and {len(prices)}."
-        )
-    for name, column in zip([*prices, expenditure], np.hstack([levels, spending]).T, strict=True):
-        refuse_rows(
-            column <= 0, frame, f"Column {name!r} is not positive", "Give prices and expenditure in levels, not logs."
-        )
-    weights = _checked_shares(weights, shares, frame)
+    weights, levels, spending, shifters = columns = _read(frame, shares, prices, expenditure, demographics)
+    for name in np.array(shares, object)[~weights.any(0)]:
+        raise ValueError(f"Share {name!r} is zero in every row, so it has no elasticities. Leave that good out.")
+    free, goods, centre = _Free(len(shares) - 1, len(demographics)), tuple(map(str, shares)), shifters.mean(0)
+    x = _regressors(*columns, centre)
 
-    free, goods = _Free(len(shares) - 1, len(demographics)), tuple(map(str, shares))
-    log_prices = np.log(levels)
-    real_spending = np.log(spending[:, 0]) - np.sum(weights * log_prices, axis=1)
-    x = np.column_stack(
-        [np.ones(len(frame)), log_prices[:, :-1] - log_prices[:, -1:], real_spending, shifters - shifters.mean(0)]
-    )
+    def read(new: Any) -> tuple[np.ndarray, np.ndarray]:
+        columns = _read(new, shares, prices, expenditure, demographics)
+        return columns[0][:, :-1], _regressors(*columns, centre)
+
     _system.check_size(x.shape[1], free.equations, free.count)
     system = _system.compress(weights[:, :-1], x, free.loadings())
     covariance = _system.residual_covariance(system, weights[:, :-1])
@@ -190,6 +186,7 @@ def demand(
         defaults + inverse_wishart_prior(sigma, covariance),
         free.unpack(_system.least_squares(system)[0]) | {"Sigma": np.diag(np.diag(covariance))},
         observations=(weights, levels, spending, shifters),
+        outcomes=system_outcomes(free.system, goods[:-1], free.loadings(), frame.index, (weights[:, :-1], x), read),
         laws=[*map(normal_law, free.shapes), INVERSE_WISHART_LAW],
     )
     model._free, model._covariance = free, covariance
@@ -200,6 +197,32 @@ def demand(
     return model.with_prior({} if prior is None else prior)
 
 
+def _read(
+    frame: Any, shares: Sequence[str], prices: Sequence[str], expenditure: str, demographics: Sequence[str]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    weights, levels = numeric_columns(frame, shares, "shares"), numeric_columns(frame, prices, "prices")
+    spending = numeric_columns(frame, [expenditure], "expenditure")
+    shifters = numeric_columns(frame, demographics, "demographics")
+    if not 2 <= len(shares) <= MAX_GOODS or len(prices) != len(shares):
+        raise ValueError(
+            f"demand needs 2 to {MAX_GOODS} shares and a price for each; got {len(shares)} and {len(prices)}."
+        )
+    for name, column in zip([*prices, expenditure], np.hstack([levels, spending]).T, strict=True):
+        refuse_rows(
+            column <= 0, frame, f"Column {name!r} is not positive", "Give prices and expenditure in levels, not logs."
+        )
+    return _checked_shares(weights, shares, frame), levels, spending, shifters
+
+
+def _regressors(
+    weights: np.ndarray, levels: np.ndarray, spending: np.ndarray, shifters: np.ndarray, centre: np.ndarray
+) -> np.ndarray:
+    log_prices = np.log(levels)
+    real_spending = np.log(spending[:, 0]) - np.sum(weights * log_prices, axis=1)
+    relative = log_prices[:, :-1] - log_prices[:, -1:]
+    return np.column_stack([np.ones(len(levels)), relative, real_spending, shifters - centre])
+
+
 def _checked_shares(weights: np.ndarray, names: Sequence[str], frame: Any) -> np.ndarray:
     totals = weights.sum(1)
     off = np.abs(totals - 1) > SHARE_TOLERANCE + 1e-12
@@ -207,8 +230,6 @@ def _checked_shares(weights: np.ndarray, names: Sequence[str], frame: Any) -> np
     refuse_rows(off, frame, problem, "Give every good's share as a fraction of expenditure.")
     for name, column in zip(names, weights.T, strict=True):
         refuse_rows(column < 0, frame, f"Share {name!r} is negative", "Drop or mend those rows.")
-        if not column.any():
-            raise ValueError(f"Share {name!r} is zero in every row, so it has no elasticities. Leave that good out.")
     return weights / totals[:, None]
 
 
@@ -239,13 +260,12 @@ def _density(free: _Free) -> FunctionDensity:
 
     triangle = (size * (size + 1) // 2,)
     return FunctionDensity(
-        lambda parameters, hypers: _system.log_prior(prior(hypers), free.pack(parameters), parameters["Sigma"]),
-        lambda parameters, data: _system.log_likelihood(data.system, free.pack(parameters), parameters["Sigma"]),
+        lambda parameters, hypers: _system.log_prior(prior(hypers), *free.system(parameters)),
+        lambda parameters, data: _system.log_likelihood(data.system, *free.system(parameters)),
         free.shapes | {"gamma": triangle, "Sigma": triangle},
         {"gamma": SymmetricTransform(size), "Sigma": constraints.positive_definite},
         quantities=quantities,
         spreads=lambda hypers: {},
-        gibbs=_system.two_block_gibbs(
-            lambda data: data.system, prior, lambda vector, sigma: free.unpack(vector) | {"Sigma": sigma}
-        ),
+        gibbs=_system.two_block_gibbs(lambda data: data.system, prior, free.parameters, free.system),
+        draw_prior=lambda key, hypers: free.parameters(*_system.draw_prior(key, prior(hypers))),
     )

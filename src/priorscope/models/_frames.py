@@ -1,6 +1,7 @@
 """From a data frame and a formula, or column names, to checked arrays."""
 
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -17,6 +18,26 @@ class Equation(NamedTuple):
     terms: list[str]
     y: np.ndarray
     x: np.ndarray
+    formula: str
+    specs: tuple[Any, Any]  # formulaic's encodings of the response and of the terms
+
+    def at(self, frame: pd.DataFrame) -> tuple[np.ndarray | None, np.ndarray]:
+        """The response, if ``frame`` has it, and the design at new rows, encoded as the first ones were."""
+        from formulaic.errors import DataMismatchWarning, FormulaicError
+
+        def encode(spec: Any, kind: str) -> np.ndarray:
+            for name in spec.required_variables:
+                _column(frame, str(name))
+            try:
+                with np.errstate(all="ignore"), warnings.catch_warnings(action="error", category=DataMismatchWarning):
+                    matrix = spec.get_model_matrix(_without_overflow(frame, self.formula), context={})
+            except (FormulaicError, DataMismatchWarning) as error:
+                raise ValueError(f"The new data do not fit {self.formula!r}: {str(error).split('. ')[0]}.") from None
+            return _as_floats(matrix, frame, kind)
+
+        response = [frame.get(str(name)) for name in self.specs[0].required_variables]
+        known = all(column is not None and column.notna().any(axis=None) for column in response)
+        return encode(self.specs[0], "Response")[:, 0] if known else None, encode(self.specs[1], "Term")
 
 
 def as_frame(data: Any) -> pd.DataFrame:
@@ -93,13 +114,25 @@ def read_formula(formula: str, frame: pd.DataFrame) -> Equation:
         )
     if not 0 < design.shape[1] <= MAX_COEFFICIENTS:
         raise ValueError(f"{formula!r} gives {design.shape[1]:,} terms; there must be 1 to {MAX_COEFFICIENTS:,}.")
-    name, terms = str(response.columns[0]), list(map(str, design.columns))
-    x = design.to_numpy(float, na_value=np.nan)
-    for at, term in enumerate(terms):
-        _finite(x[:, at], frame, f"Term {term!r}")
-    return Equation(
-        name, terms, _finite(response.to_numpy(float, na_value=np.nan)[:, 0], frame, f"Response {name!r}"), x
-    )
+    x, y = _as_floats(design, frame, "Term"), _as_floats(response, frame, "Response")[:, 0]
+    specs = (response.model_spec, design.model_spec)
+    return Equation(str(response.columns[0]), list(map(str, design.columns)), y, x, formula, specs)
+
+
+def _as_floats(matrix: pd.DataFrame, frame: pd.DataFrame, kind: str) -> np.ndarray:
+    values = np.array(matrix.to_numpy(float, na_value=np.nan))
+    for name, column in zip(matrix.columns, values.T, strict=True):
+        _finite(column, frame, f"{kind} {str(name)!r}")
+    return values
+
+
+def row_names(index: pd.Index) -> Sequence[str] | range:
+    """Rows go by their index where that tells them apart, and else by position."""
+    if isinstance(index, pd.RangeIndex):
+        return range(index.start, index.stop, index.step)
+    names = index.to_flat_index().map(lambda name: "-".join(map(str, name)) if isinstance(name, tuple) else name)
+    names = names.astype(str)
+    return tuple(names) if names.is_unique else range(len(index))
 
 
 def _without_overflow(frame: pd.DataFrame, formula: str) -> pd.DataFrame:

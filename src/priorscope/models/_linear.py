@@ -18,10 +18,11 @@ from priorscope.core.model import Model
 from priorscope.models import _system
 from priorscope.models._assemble import assemble, normal_law, normal_prior
 from priorscope.models._frames import as_frame, read_formula
+from priorscope.models._rows import system_outcomes
 from priorscope.models._system import Prior, System
 from priorscope.numerics.gibbs import Gibbs
 from priorscope.numerics.marginals import ClosedForm, InverseGamma, StudentT
-from priorscope.numerics.small import cholesky, solve_lower
+from priorscope.numerics.small import cholesky, solve_lower, solve_upper
 
 
 def linear(formula: str, data: Any, prior: Mapping[str, Any] | None = None, conjugate: bool = False) -> Model:
@@ -38,9 +39,11 @@ def linear(formula: str, data: Any, prior: Mapping[str, Any] | None = None, conj
     conjugate
         If true, beta's prior sd is ``beta.scale`` times σ, and the posterior has a closed form.
     """
-    equation = read_formula(formula, as_frame(data))
+    frame = as_frame(data)
+    equation = read_formula(formula, frame)
     count, y = len(equation.terms), equation.y[:, None]
-    system = _system.compress(y, equation.x, np.eye(count)[:, None, :])
+    loadings = np.eye(count)[:, None, :]
+    system = _system.compress(y, equation.x, loadings)
     variance = _system.residual_covariance(system, y).item()
     loc, scale = _system.default_coefficient_prior(equation.y, equation.x)
     beta = Block("beta", (tuple(equation.terms),))
@@ -56,8 +59,18 @@ def linear(formula: str, data: Any, prior: Mapping[str, Any] | None = None, conj
         "sigma2 ~ InverseGamma(concentration, rate), with mean rate / (concentration - 1)",
     ]
     density, quantities = _density(count, bool(conjugate)), [beta, Block("sigma2")]
+    outcomes = system_outcomes(_unpack, [equation.response], loadings, frame.index, (y, equation.x), equation.at)
     model = assemble(
-        Model, title, density, system, quantities, defaults, start, observations=(y, equation.x), laws=laws
+        Model,
+        title,
+        density,
+        system,
+        quantities,
+        defaults,
+        start,
+        observations=(y, equation.x),
+        laws=laws,
+        outcomes=outcomes,
     )
     return model.with_prior({} if prior is None else prior)
 
@@ -68,6 +81,14 @@ def _prior(hypers: Arrays) -> Prior:
     return Prior(hypers["beta.loc"], hypers["beta.scale"], df, scale_matrix)
 
 
+def _unpack(parameters: Arrays) -> tuple[jax.Array, jax.Array]:
+    return parameters["beta"], parameters["sigma2"].reshape(1, 1)
+
+
+def _name(beta: jax.Array, sigma: jax.Array) -> Arrays:
+    return {"beta": beta, "sigma2": sigma[0, 0]}
+
+
 @lru_cache(maxsize=32)
 def _density(count: int, conjugate: bool) -> FunctionDensity:
     """One density per size, so that models of the same size share their compiled programs."""
@@ -76,10 +97,14 @@ def _density(count: int, conjugate: bool) -> FunctionDensity:
         prior = _prior(hypers)
         if conjugate:
             prior = prior._replace(scale=prior.scale * jnp.sqrt(parameters["sigma2"]))
-        return _system.log_prior(prior, parameters["beta"], parameters["sigma2"].reshape(1, 1))
+        return _system.log_prior(prior, *_unpack(parameters))
 
     def log_likelihood(parameters: Arrays, system: System) -> jax.Array:
-        return _system.log_likelihood(system, parameters["beta"], parameters["sigma2"].reshape(1, 1))
+        return _system.log_likelihood(system, *_unpack(parameters))
+
+    def draw_prior(key: jax.Array, hypers: Arrays) -> Arrays:
+        (beta, sigma), loc = _system.draw_prior(key, _prior(hypers)), hypers["beta.loc"]
+        return _name(loc + (beta - loc) * jnp.sqrt(sigma[0]) if conjugate else beta, sigma)
 
     def spreads(hypers: Arrays) -> Arrays:
         if not conjugate:
@@ -90,9 +115,7 @@ def _density(count: int, conjugate: bool) -> FunctionDensity:
             "beta.loc": hypers["beta.scale"] * jnp.sqrt(hypers["sigma2.rate"] / jnp.where(shape > 1, shape - 1, shape))
         }
 
-    gibbs = _system.two_block_gibbs(
-        lambda system: system, _prior, lambda beta, sigma: {"beta": beta, "sigma2": sigma[0, 0]}
-    )
+    gibbs = _system.two_block_gibbs(lambda system: system, _prior, _name, _unpack)
     return FunctionDensity(
         log_prior,
         log_likelihood,
@@ -101,6 +124,7 @@ def _density(count: int, conjugate: bool) -> FunctionDensity:
         spreads=spreads,
         gibbs=_DIRECT_DRAWS if conjugate else gibbs,
         closed_form=ClosedForm(frozenset({"beta", "sigma2"}), _marginals, _log_evidence) if conjugate else None,
+        draw_prior=draw_prior,
     )
 
 
@@ -140,5 +164,18 @@ def _draw(key: jax.Array, shape: tuple[int, ...], hypers: Arrays, system: System
     return {"beta": mean + jnp.sqrt(sigma2)[..., None] * (normal @ root.T), "sigma2": sigma2}
 
 
+def _ordinate(target: Arrays, parameters: Arrays, hypers: Arrays, system: System) -> jax.Array:
+    mean, root, variance, _ = _update(hypers, system)
+    beta, sigma = _unpack(target)
+    root = root * jnp.sqrt(sigma)
+    normal = solve_upper(root, beta - mean)
+    given_variance = -jnp.sum(normal**2 / 2 + jnp.log(math.sqrt(2 * math.pi) * jnp.diag(root)))
+    return given_variance + _system.log_inverse_wishart(
+        2 * variance.concentration, 2 * variance.rate[None, None], sigma
+    )
+
+
 # A one-block Gibbs sampler: the draws are independent, so they are all made as its noise.
-_DIRECT_DRAWS = Gibbs(lambda *_: (), _draw, lambda state, draw, *_: (state, draw, jnp.zeros(())), smooth=True)
+_DIRECT_DRAWS = Gibbs(
+    lambda *_: (), _draw, lambda state, draw, *_: (state, draw, jnp.zeros(())), smooth=True, ordinate=_ordinate
+)

@@ -20,6 +20,8 @@ from priorscope.numerics.small import cholesky, solve_lower, solve_upper
 
 MAX_DESIGN_ENTRIES = 2**26
 
+Unpack = Callable[[Arrays], tuple[jax.Array, jax.Array]]  # a model's parameters -> (φ, Σ)
+
 
 class System(NamedTuple):
     """The residual cross-products at φ are ``scatter + E.T @ E`` with ``E = response − design @ φ``."""
@@ -111,23 +113,52 @@ def log_likelihood(system: System, coefficients: jax.Array, covariance: jax.Arra
     return -0.5 * (system.rows * (constant + log_det) + jnp.sum(precision * cross_products(system, coefficients)))
 
 
+def log_inverse_wishart(df: jax.Array, scale_matrix: jax.Array, covariance: jax.Array) -> jax.Array:
+    size, (log_det, precision) = len(covariance), _log_det_and_inverse(covariance)
+    constant = df * jnp.sum(jnp.log(jnp.diag(cholesky(scale_matrix / 2))))
+    constant -= size * (size - 1) / 4 * math.log(math.pi) + jnp.sum(special.gammaln((df - np.arange(size)) / 2))
+    return constant - 0.5 * ((df + size + 1) * log_det + jnp.sum(scale_matrix * precision))
+
+
 def log_prior(prior: Prior, coefficients: jax.Array, covariance: jax.Array) -> jax.Array:
     """The normalised log density of the normal and inverse Wishart priors."""
-    size, (log_det, precision) = len(covariance), _log_det_and_inverse(covariance)
     normal = -0.5 * ((coefficients - prior.loc) / prior.scale) ** 2 - jnp.log(math.sqrt(2 * math.pi) * prior.scale)
-    constant = prior.df * jnp.sum(jnp.log(jnp.diag(cholesky(prior.scale_matrix / 2))))
-    constant -= size * (size - 1) / 4 * math.log(math.pi) + jnp.sum(special.gammaln((prior.df - np.arange(size)) / 2))
-    return (
-        jnp.sum(normal) + constant - 0.5 * ((prior.df + size + 1) * log_det + jnp.sum(prior.scale_matrix * precision))
-    )
+    return jnp.sum(normal) + log_inverse_wishart(prior.df, prior.scale_matrix, covariance)
+
+
+def _noise(key: jax.Array, shape: tuple[int, ...], df: Any, size: int, count: int) -> tuple[jax.Array, jax.Array]:
+    """Standard normal vectors, and Bartlett's factors of standard Wishart matrices."""
+    normal_key, gamma_key = jax.random.split(key)
+    normal = jax.random.normal(normal_key, (*shape, count + size * size))
+    chi = jnp.sqrt(2 * jax.random.gamma(gamma_key, (df - np.arange(size)) / 2, (*shape, size)))
+    below = jnp.tril(normal[..., count:].reshape(*shape, size, size), -1)
+    return normal[..., :count], below + chi[..., None] * np.eye(size)
+
+
+def draw_prior(key: jax.Array, prior: Prior) -> tuple[jax.Array, jax.Array]:
+    """φ and Σ."""
+    normal, bartlett = _noise(key, (), prior.df, len(prior.scale_matrix), len(prior.loc))
+    root = solve_lower(bartlett, cholesky(prior.scale_matrix).T)
+    return prior.loc + prior.scale * normal, root.T @ root
+
+
+def _given_covariance(system: System, prior: Prior, whitener: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """For φ's standardised departures from the prior's mean, which keep the algebra well scaled: the Cholesky
+    factor of their precision, that factor's transpose times their mean, and the whitened residuals at zero."""
+    gap = system.response - system.design @ prior.loc
+    design = jnp.einsum("ia,kif->kaf", whitener, system.design * prior.scale).reshape(-1, len(prior.loc))
+    target = (gap @ whitener).reshape(-1)
+    triangle = cholesky(design.T @ design + np.eye(len(prior.loc)))
+    return triangle, solve_lower(triangle, design.T @ target), target
 
 
 def two_block_gibbs(
     system_of: Callable[[Any], System],
     prior_of: Callable[[Arrays], Prior],
     name: Callable[[jax.Array, jax.Array], Arrays],
+    unpack: Unpack,
 ) -> Gibbs:
-    """Alternate Σ | φ and φ | Σ. ``name(φ, Σ)`` gives the model's parameters."""
+    """Alternate Σ | φ and φ | Σ. ``name(φ, Σ)`` gives the model's parameters, and ``unpack`` is its inverse."""
 
     def start(chain: jax.Array, hypers: Arrays, data: Any) -> jax.Array:
         # Odd chains begin at the prior's mean and even ones at a perfect fit; a conflict has a mode near each.
@@ -137,16 +168,7 @@ def two_block_gibbs(
 
     def noise(key: jax.Array, shape: tuple[int, ...], hypers: Arrays, data: Any) -> tuple[jax.Array, jax.Array]:
         system = system_of(data)
-        size, count = system.design.shape[1:]
-        normal_key, gamma_key = jax.random.split(key)
-        normal = jax.random.normal(normal_key, (*shape, count + size * size))
-        chi_square = 2 * jax.random.gamma(
-            gamma_key, (prior_of(hypers).df + system.rows - np.arange(size)) / 2, (*shape, size)
-        )
-        bartlett = jnp.tril(normal[..., count:].reshape(*shape, size, size), -1) + jnp.sqrt(chi_square)[
-            ..., None
-        ] * np.eye(size)
-        return normal[..., :count], bartlett
+        return _noise(key, shape, prior_of(hypers).df + system.rows, *system.design.shape[1:])
 
     def sweep(residuals: jax.Array, noise: Any, hypers: Arrays, data: Any) -> tuple[jax.Array, Arrays, jax.Array]:
         system, prior, (normal, bartlett) = system_of(data), prior_of(hypers), noise
@@ -154,13 +176,7 @@ def two_block_gibbs(
         factor = cholesky(fixed + residuals.T @ residuals)
         whitener = solve_upper(factor.T, bartlett)  # the precision is its product with its transpose
         root = solve_lower(bartlett, factor.T)
-
-        # Coefficients are drawn as standardised departures from the prior's mean, which keeps the algebra well scaled.
-        gap = system.response - system.design @ prior.loc
-        design = jnp.einsum("ia,kif->kaf", whitener, system.design * prior.scale).reshape(-1, len(normal))
-        target = (gap @ whitener).reshape(-1)
-        triangle = cholesky(design.T @ design + np.eye(len(normal)))
-        projected = solve_lower(triangle, design.T @ target)
+        triangle, projected, target = _given_covariance(system, prior, whitener)
         coefficients = prior.loc + prior.scale * solve_upper(triangle.T, projected + normal)
 
         # The marginal density of Σ, in the coordinates of its logarithm.
@@ -169,4 +185,13 @@ def two_block_gibbs(
         height = (prior.df + system.rows) * log_det - 0.5 * misfit - jnp.sum(jnp.log(jnp.diag(triangle)))
         return system.response - system.design @ coefficients, name(coefficients, root.T @ root), height
 
-    return Gibbs(start, noise, sweep, smooth=True)
+    def ordinate(target: Arrays, parameters: Arrays, hypers: Arrays, data: Any) -> jax.Array:
+        system, prior, (coefficients, covariance) = system_of(data), prior_of(hypers), unpack(target)
+        scale_matrix = prior.scale_matrix + cross_products(system, unpack(parameters)[0])
+        whitener = solve_lower(cholesky(covariance), jnp.eye(len(covariance))).T
+        triangle, projected, _ = _given_covariance(system, prior, whitener)
+        normal = triangle.T @ ((coefficients - prior.loc) / prior.scale) - projected
+        second = jnp.sum(jnp.log(jnp.diag(triangle) / prior.scale / math.sqrt(2 * math.pi)) - normal**2 / 2)
+        return log_inverse_wishart(prior.df + system.rows, scale_matrix, covariance) + second
+
+    return Gibbs(start, noise, sweep, smooth=True, ordinate=ordinate)

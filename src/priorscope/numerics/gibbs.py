@@ -28,12 +28,16 @@ class Gibbs:
         density, up to a constant, by which modes can be compared.
     smooth
         Whether every step is differentiable. If so, pathwise derivatives are valid.
+    ordinate
+        ``(target, parameters, hypers, data) ->`` the log density of a sweep from ``parameters`` to ``target``, in
+        natural coordinates, for Chib's estimate of the evidence. Optional.
     """
 
     start: Callable[..., Any]
     noise: Callable[..., Any]
     sweep: Callable[..., tuple[Any, dict[str, jax.Array], jax.Array]]
     smooth: bool
+    ordinate: Callable[..., jax.Array] | None = None
 
 
 def sample_gibbs(

@@ -29,6 +29,7 @@ from priorscope.core.model import Model
 from priorscope.core.numpyro_import.arguments import arguments_of, moment
 from priorscope.core.numpyro_import.density import NumPyroDensity, Program, Site, is_latent, site_log_prob
 from priorscope.core.numpyro_import.noncentred import noncentred_sites
+from priorscope.core.numpyro_import.outcomes import NumPyroOutcomes
 from priorscope.core.runtime import float64, once
 
 # Larger deterministic sites, such as fitted values, are quantities but not default statistics.
@@ -127,6 +128,7 @@ def from_numpyro(
             },
             fingerprint((tuple(args), kwargs, survey.observed)),
             (*survey.laws, *(f"{name}: a factor in the prior" for name in survey.prior_factors)),
+            NumPyroOutcomes(program, data, prior, survey.centres, survey.observed, survey.prior_factors),
             minor=frozenset(
                 name
                 for name, shape in survey.shapes.items()
@@ -152,6 +154,7 @@ class _Survey:
     notes: list[str] = field(default_factory=list)
     laws: list[str] = field(default_factory=list)
     observed: dict[str, np.ndarray] = field(default_factory=dict)
+    centres: dict[str, np.ndarray] = field(default_factory=dict)  # the start, in natural coordinates
 
 
 def _survey(program: Program, keywords: dict[str, np.ndarray], data: list[np.ndarray]) -> _Survey:
@@ -191,7 +194,7 @@ def _survey(program: Program, keywords: dict[str, np.ndarray], data: list[np.nda
     centres, free, values, survey.observed = once(at_centre)(keywords, data)
     if not centres:
         raise ValueError("The model has no latent site: every numpyro.sample in it is observed.")
-    survey.start = {name: free[name] for name in survey.patterns}
+    survey.start, survey.centres = {name: free[name] for name in survey.patterns}, centres
 
     def uses(tagged: Arrays, data: Any) -> tuple[Arrays, Arrays, list[Any]]:
         hypers = {name: tagged[f"keyword {name}"] for name in keywords}

@@ -1,14 +1,14 @@
 """The density of a NumPyro model whose constant prior arguments are replaced by hyperparameters."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from numpyro import handlers
-from numpyro.distributions import biject_to
+from numpyro.distributions import MaskedDistribution, biject_to
 
 from priorscope.core.density import Arrays, Density, Evaluation, curvature_spread
 from priorscope.core.hypers import POSITIVE
@@ -23,10 +23,20 @@ def is_latent(site: Site) -> bool:
     return site["type"] == "sample" and not site["is_observed"]
 
 
-def site_log_prob(site: Site) -> jax.Array:
-    """The summed log density of one sample site."""
+def wraps(distribution: Any, kind: type) -> bool:
+    """Whether the distribution, or one that it is built on, is of this kind."""
+    inner = getattr(distribution, "base_dist", None)
+    return isinstance(distribution, kind) or (inner is not None and wraps(inner, kind))
+
+
+def site_log_terms(site: Site) -> jax.Array:
+    """The log density of each observation of one sample site."""
     log_prob = site["fn"].log_prob(site["value"])
-    return jnp.sum(log_prob if site["scale"] is None else site["scale"] * log_prob)
+    return log_prob if site["scale"] is None else site["scale"] * log_prob
+
+
+def site_log_prob(site: Site) -> jax.Array:
+    return jnp.sum(site_log_terms(site))
 
 
 @dataclass(frozen=True)
@@ -125,6 +135,15 @@ class NumPyroDensity(Density):
             name: curvature_spread(lambda varied: self.log_density(parameters, varied, data), hypers, name)
             for name in self._program.keywords
         }
+
+    def draw_prior(self, key: jax.Array, hypers: Arrays, data: Any) -> jax.Array:
+        trace = replace(self._program, fn=handlers.seed(self._program.fn, key)).trace(lambda site: None, hypers, data)
+        latent = [trace[name] for name in self.shapes]
+        if self._prior_factors or any(
+            site["scale"] is not None or wraps(site["fn"], MaskedDistribution) for site in latent
+        ):
+            raise NotImplementedError
+        return jnp.concatenate([jnp.ravel(biject_to(site["fn"].support).inv(site["value"])) for site in latent])
 
     def _trace_at(self, parameters: Arrays, hypers: Arrays, data: Any) -> dict[str, Site]:
         return self._program.trace(lambda site: parameters[site["name"]], hypers, data)

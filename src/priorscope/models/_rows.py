@@ -1,0 +1,65 @@
+"""A system of Gaussian regressions row by row, for predictions and for criteria that leave rows out."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+
+from priorscope.core.density import Arrays
+from priorscope.core.labels import Block
+from priorscope.core.outcomes import NO_OUTCOMES, Law, Outcomes
+from priorscope.models._frames import as_frame, row_names
+from priorscope.models._system import Unpack
+from priorscope.numerics.small import cholesky, solve_lower
+
+
+class _Rows(NamedTuple):
+    y: Any  # (equations, rows), or None
+    x: Any
+    loadings: Any
+
+
+def system_outcomes(
+    unpack: Unpack,
+    responses: Sequence[str],
+    loadings: np.ndarray,
+    index: pd.Index,
+    own: tuple[np.ndarray, np.ndarray],
+    read: Callable[[pd.DataFrame], tuple[np.ndarray | None, np.ndarray]],
+) -> Callable[[Any], Outcomes]:
+    """``own`` holds the model's ``y`` and ``x``, as for ``compress``, and ``read`` makes them from a new frame."""
+
+    def outcomes(new: Any) -> Outcomes:
+        frame = None if new is None else as_frame(new)
+        y, x = own if frame is None else read(frame)
+        rows, law = row_names(index if frame is None else frame.index), _law(unpack)
+        blocks = tuple(Block(name, (rows,)) for name in responses)
+        if y is None:
+            return Outcomes(law._replace(log_terms=NO_OUTCOMES), _Rows(None, x, loadings), blocks, None)
+        y = y.reshape(len(x), -1).T
+        return Outcomes(law, _Rows(y, x, loadings), blocks, y.flatten())
+
+    return outcomes
+
+
+@lru_cache(maxsize=32)
+def _law(unpack: Unpack) -> Law:
+    def moments(parameters: Arrays, rows: _Rows) -> tuple[jax.Array, jax.Array]:
+        coefficients, covariance = unpack(parameters)
+        return (rows.loadings @ coefficients).T @ rows.x.T, cholesky(covariance)
+
+    def log_terms(parameters: Arrays, hypers: Arrays, rows: _Rows) -> jax.Array:
+        mean, factor = moments(parameters, rows)
+        standard = solve_lower(factor, jnp.eye(len(factor))) @ (rows.y - mean)
+        return -0.5 * jnp.sum(standard**2, axis=0) - jnp.sum(jnp.log(math.sqrt(2 * math.pi) * jnp.diag(factor)))
+
+    def simulate(key: jax.Array, parameters: Arrays, hypers: Arrays, rows: _Rows) -> jax.Array:
+        mean, factor = moments(parameters, rows)
+        return jnp.ravel(mean + factor @ jax.random.normal(key, mean.shape))
+
+    return Law(log_terms, simulate, lambda parameters, hypers, rows: jnp.ravel(moments(parameters, rows)[0]))
