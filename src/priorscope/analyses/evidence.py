@@ -8,7 +8,7 @@ from priorscope.core.checks import between
 from priorscope.core.model import Model, require_model
 from priorscope.core.powers import LIKELIHOOD_POWER, prior_alone
 from priorscope.core.statistics import Statistic
-from priorscope.engine.methods import MAX_DENSE
+from priorscope.engine.ladder import MAX_DENSE
 from priorscope.engine.question import Question
 from priorscope.engine.run import engine, make_plan, rounds_for
 from priorscope.engine.tally import OK, Precision

@@ -14,7 +14,7 @@ import xarray as xr
 from priorscope import __version__
 from priorscope.core.files import replacing
 from priorscope.core.model import Model
-from priorscope.engine.tally import OK, Estimates
+from priorscope.engine.tally import MAX_PARETO_K, OK, Estimates
 
 FORMAT_VERSION = 1
 
@@ -89,6 +89,8 @@ def diagnostics(estimates: Estimates, dim: str | None = None) -> dict[str, Any]:
         "method": estimates.method,
         **{name: getattr(estimates, name).astype(float) for name in ("draws", "ess", "rhat", "divergences")},
     }
+    for name, column in (("pareto_k", estimates.pareto_k), ("approximation_error", estimates.bias)):
+        columns |= {} if np.isnan(column).all() else {name: column}
     return {name: (dim, column) if dim else ((), column[0]) for name, column in columns.items()}
 
 
@@ -97,6 +99,8 @@ def describe_run(data: xr.Dataset) -> str:
     method, status = data["method"].item(), data["status"].item()
     if method == "exact":
         effort = "closed form"
+    elif "pareto_k" in data:
+        return _describe_weights(data)
     else:
         effort = f"{method}, {data['draws'].item():,.0f} draws, R-hat {data['rhat'].item():.3f}"
         effort += f", {count:,.0f} divergences" if (count := data["divergences"].item()) else ""
@@ -105,3 +109,15 @@ def describe_run(data: xr.Dataset) -> str:
     cause = "the chains did not converge" if status == "unresolved" else "some values are not finite"
     advice = " A hierarchical model may need its non-centred form." if data["divergences"].item() else ""
     return f"UNRESOLVED: {cause} ({effort}). Do not rely on these numbers.{advice}"
+
+
+def _describe_weights(data: xr.Dataset) -> str:
+    shape = data["pareto_k"].item()
+    effort = f"{data['method'].item()}, {data['draws'].item():,.0f} draws, Pareto k {shape:.2f}"
+    if "approximation_error" in data and shape <= MAX_PARETO_K:
+        effort += f"; an approximation, whose means and sds are up to {data['approximation_error'].item():.2f} sd off"
+    if data["ok"]:
+        return f"Method: {effort}."
+    cause = "has missed a second mode" if np.isinf(shape) else "is too far from the posterior"
+    remedy = "'fullrank' or 'auto'" if data["method"] == "meanfield" else "'auto'"
+    return f"UNRESOLVED: the approximation {cause} ({effort}). Do not rely on these numbers; try method={remedy}."

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from priorscope.core.blocks import Conditional, Sampler, check_conditional, complete
 from priorscope.core.dataflow import Dataflow
 from priorscope.core.definition import Definition, define_from_functions
 from priorscope.core.density import Arrays
@@ -97,6 +98,7 @@ class Model:
         self.quantities = dict(definition.quantities)
         # Each is a name and a function of (the values so far, z, hypers).
         self.derived: tuple[tuple[str, Callable[..., Any]], ...] = ()
+        self.blocks: Sampler = ()
         flow = self.dataflow(self.density.evaluate)
         self.footprint = Footprint(
             max(flow.largest(PARAMETERS), self.density.size),
@@ -190,6 +192,22 @@ class Model:
         except NotImplementedError:
             return False
         return True
+
+    @float64()
+    def with_blocks(self, *blocks: Any) -> Self:
+        """A new model whose own sampler sweeps through these ``Conditional``, ``Metropolis`` or ``Hamiltonian`` blocks.
+
+        A parameter that no block names gets a random walk of its own. Each conditional is tested against the
+        model's density, and refused if it is wrong.
+        """
+        model = copy.copy(self)
+        model.blocks = complete(blocks, self.density.shapes)
+        if conditionals := [block for block in blocks if isinstance(block, Conditional)]:
+            moved = self.theta + 0.05 * self.hyper_units()
+            priors = [self.space.unflatten(theta) for theta in (self.theta, moved) if not self.definition.fault(theta)]
+            for block in conditionals:
+                check_conditional(block, self.density, self.definition.start, priors, self.data)
+        return model
 
     @float64()
     def with_powers(self, sites: str | Iterable[str] | None = None) -> "Model":

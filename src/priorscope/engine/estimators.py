@@ -24,8 +24,8 @@ from priorscope.core.model import PARAMETERS, Model
 from priorscope.engine.integrands import Integrands, Layout
 from priorscope.engine.question import Answer, Question
 from priorscope.numerics import controls as stein
+from priorscope.numerics import evidence
 from priorscope.numerics.batching import bounded_map, in_steps
-from priorscope.numerics.bridge import bridge_replicates
 from priorscope.numerics.chains import FOLDS, Draws, in_batches
 from priorscope.numerics.continuity import evaluate_and_probe, has_jump
 
@@ -34,6 +34,11 @@ _MAX_SLOPES = 2**20
 # In draws. Set so that errors cover on skewed posteriors, such as a hierarchical scale's.
 _TAIL_ALLOWANCE = 100.0
 _RIVAL_VISITS = 3.0
+_EVIDENCE_ESTIMATORS = {
+    "chib": evidence.chib_jeliazkov,
+    "gelfand-dey": evidence.gelfand_dey,
+    "laplace-metropolis": evidence.laplace_metropolis,
+}
 
 
 class _Point(NamedTuple):
@@ -115,8 +120,8 @@ class Reducer:
             lambda means: layout.statistics(means, centre, scale, integrands.thresholds), expectations[:, :-1]
         )
         if len(self._evidence):
-            evidence = self._log_evidence(point, draws, data, key, expectations[:, -1])
-            replicates = replicates.at[:, self._evidence].set(evidence[:, None])
+            columns = self._log_evidence(point, draws, data, key, expectations[:, -1])
+            replicates = replicates.at[:, self._evidence].set(columns[:, None])
 
         estimate = replicates.mean(0)
         deviations = (replicates - estimate) / math.sqrt(len(z) * (len(z) - 1))
@@ -218,12 +223,26 @@ class Reducer:
 
     def _log_evidence(self, point: _Point, draws: Draws, data: Any, key: jax.Array, columns: jax.Array) -> jax.Array:
         """Fill in the level of the log evidence; its gradient, E[s], is already in ``columns``."""
-        if form := self._model.density.closed_form:
+        density, name = self._model.density, self._question.evidence
+        if (form := density.closed_form) and name == "auto":
             level, slope = jax.value_and_grad(lambda amounts: form.log_evidence(point.hypers(amounts), data))(
                 self._origin
             )
             return jnp.broadcast_to(jnp.append(level, slope), columns.shape)
-        return columns.at[:, 0].set(bridge_replicates(point.log_density, draws, key, self._footprint))
+        if name == "auto" and draws.log_evidence is not None:
+            levels = draws.log_evidence
+        elif name == "chib" and density.gibbs and (ordinate := density.gibbs.ordinate):
+            # Chib (1995), at the draws' mean, with the ordinate averaged over the sweeps that could lead there.
+            hypers, z = point.hypers(), draws.z.reshape(-1, density.size)
+            target = density.evaluate(z.mean(0), hypers, data).values
+            sweeps = bounded_map(
+                lambda z: ordinate(target, density.evaluate(z, hypers, data).values, hypers, data), z, self._footprint
+            )
+            levels = density.log_density(target, hypers, data) - evidence.log_mean(sweeps, len(columns))
+        else:
+            estimate = _EVIDENCE_ESTIMATORS.get(name, evidence.bridge)
+            levels = estimate(point.log_density, draws, key, self._footprint)
+        return columns.at[:, 0].set(levels)
 
     def _resolution(
         self,

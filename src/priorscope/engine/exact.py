@@ -14,7 +14,7 @@ from priorscope.numerics.marginals import quantile
 def has_exact_answer(model: Model, question: Question) -> bool:
     """Whether the closed form covers every statistic."""
     form = model.density.closed_form
-    return bool(form and question.statistics) and all(
+    return bool(form and question.statistics and question.evidence == "auto") and all(
         form is not None and (statistic.kind == "log_evidence" or statistic.quantity in form.covers)
         for statistic in question.statistics
     )

@@ -22,6 +22,7 @@ class Question:
     statistics: tuple[Statistic, ...] = ()
     directions: tuple[tuple[int, ...], ...] = ()
     covariance: bool = False  # whether to return the joint error of each value and its gradient
+    evidence: str = "auto"  # the estimator of the log evidence
 
     def select(self, *kinds: str) -> list[int]:
         """The places of the statistics of these kinds."""

@@ -14,16 +14,15 @@ from priorscope.core.runtime import float64
 from priorscope.core.statistics import Statistic, statistic_units
 from priorscope.engine.given import Given
 from priorscope.engine.integrands import Layout
-from priorscope.engine.methods import MAX_DENSE
+from priorscope.engine.ladder import MAX_DENSE
 from priorscope.engine.programs import kept_program
 from priorscope.engine.question import Question
 from priorscope.engine.run import Engine, make_plan
 from priorscope.engine.tally import OK, Estimates, Precision, split_rhat
 from priorscope.numerics.batching import bounded_map
-from priorscope.numerics.chains import BATCHES
+from priorscope.numerics.chains import BATCHES, HARMLESS_WEIGHT
 
 MIN_SHARE, MAX_PARETO_K, MIN_EVENT_DRAWS = 0.3, 0.5, 50
-_HARMLESS_WEIGHT = 3.0  # times the mean; below this the tail's shape does not matter
 # Beyond the draws, the log weight may rise by this share of the fall in the fitted density: a Pareto k along rays.
 MAX_TAIL_RISE = 0.25
 _RAY_AXES, _RAY_LENGTHS = 256, np.array([1.0, 1.5, 2.0, 3.0])
@@ -127,6 +126,8 @@ class Reweighter:
             _effective(weights) / time,
             split_rhat(given.mixing.chain_time, given.draws.z.shape[1]),
             given.mixing.divergences,
+            np.nan,
+            np.nan,
         )
         return Estimates(
             estimate[None, :, None], mcse[None, :, None], None, sd, unit, 0 * unit, *map(np.atleast_1d, run)
@@ -154,7 +155,7 @@ def _weigh(log_ratios: np.ndarray) -> tuple[tuple[float, float], np.ndarray | No
         return (np.nan, np.nan), None
     weights, shape = special.softmax(log_ratios), np.nan
     share = _effective(weights) / len(weights)
-    if weights.max() * len(weights) < _HARMLESS_WEIGHT:
+    if weights.max() * len(weights) < HARMLESS_WEIGHT:
         return (share, shape), weights if share >= MIN_SHARE else None
     if share >= MIN_SHARE:
         from arviz_stats.base import array_stats

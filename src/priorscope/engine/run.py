@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -16,11 +17,14 @@ from priorscope.core.checks import whole_number
 from priorscope.core.model import Model
 from priorscope.core.runtime import float64
 from priorscope.engine.given import Given
-from priorscope.engine.methods import Job, Plan, choose_ladder
+from priorscope.engine.ladder import APPROXIMATIONS, choose_ladder, next_rung
+from priorscope.engine.methods import Plan, Stage
 from priorscope.engine.programs import Pipeline, cores, workers
 from priorscope.engine.question import Question
-from priorscope.engine.tally import OK, Estimates, Precision, Tally
+from priorscope.engine.samplers import Job
+from priorscope.engine.tally import MAX_CHAIN_TIME, OK, Estimates, Precision, Tally
 from priorscope.numerics.batching import STEP_ENTRIES
+from priorscope.numerics.chains import OVERSAMPLING
 
 # One round of sampling. More precision means more rounds of the same compiled program.
 ROUND_CHAINS, ROUND_DRAWS = 8, 256
@@ -45,7 +49,8 @@ def make_plan(
             f"{statistics:,} statistics by {columns - 1:,} hyperparameters is more than the limit of "
             f"{MAX_JACOBIAN_ENTRIES:,} entries. Name fewer statistics or hyperparameters."
         )
-    width = max(model.density.size * (columns if estimator == "pathwise" else 1), statistics, columns)
+    copies = columns if estimator == "pathwise" else OVERSAMPLING if method in ("importance", *APPROXIMATIONS) else 1
+    width = max(model.density.size * copies, statistics, columns)
     if chains * draws * width > MAX_DRAW_ENTRIES:
         raise ValueError(
             f"{chains * draws:,} draws of {width:,} numbers each would take {chains * draws * width / 2**27:,.1f} GB; "
@@ -76,7 +81,7 @@ class Engine:
     def __init__(self, plan: Plan, seed: int, batch_size: int | None, pool: ThreadPoolExecutor, bar: tqdm) -> None:
         self.plan, self.pool, self.bar = plan, pool, bar
         self._seed, self._batch_size = seed, batch_size
-        self._pipelines: dict[tuple[str, int], Pipeline] = {}
+        self._pipelines: dict[tuple[Any, ...], Pipeline] = {}
 
     @property
     def block_length(self) -> int:
@@ -85,10 +90,10 @@ class Engine:
         entries = len(question.statistics) * (1 + len(question.directions)) + self.plan.model.space.size
         return int(np.clip(_BLOCK_ENTRIES // entries, 1, 4096))
 
-    def evaluate(self, thetas: np.ndarray, precision: Precision, series: int = 0) -> Estimates:
+    def evaluate(self, thetas: np.ndarray, precision: Precision, series: int | Sequence[int] = 0) -> Estimates:
         """Estimates at each row of ``thetas``. A prior that is invalid or fails is marked, and harms no other.
 
-        Fits of one prior in different ``series`` are independent.
+        Fits of one prior in different ``series`` are independent. Each row may have its own.
         """
         return self._climb(thetas, precision, lambda outputs: None, series)[0]
 
@@ -101,8 +106,9 @@ class Engine:
 
     def reduce(self, theta: np.ndarray, given: Given) -> Estimates:
         """Estimates from draws that were made earlier."""
-        plan, job = self.plan, Job(theta, stream_key(self._seed, theta, 0, 0), self.plan.ladder[0].effort)
-        pipeline = Pipeline(plan.model, [plan.reduction()], job, 1, self.pool, {"sample": (given.draws, given.mixing)})
+        plan, known = self.plan, {"sample": (given.draws, given.mixing)}
+        job = Job(theta, stream_key(self._seed, theta, 0, 0), plan.ladder[0].effort, known)
+        pipeline = Pipeline(plan.model, [plan.reduction()], job, 1, self.pool)
         tally = Tally(1, plan.question, plan.chains, plan.draws)
         answer = pipeline.run([job], lambda outputs: outputs["answer"])
         tally.add(np.zeros(1, int), answer, jax.tree.map(np.atleast_1d, given.mixing))
@@ -120,7 +126,7 @@ class Engine:
         return np.concatenate(modes), np.concatenate(rivals)
 
     def _climb(
-        self, thetas: np.ndarray, precision: Precision, extra: Callable[[Any], Any], series: int = 0
+        self, thetas: np.ndarray, precision: Precision, extra: Callable[[Any], Any], series: int | Sequence[int] = 0
     ) -> tuple[Estimates, Any]:
         """Add rounds where precision is short, and move up the ladder where chains have not mixed."""
         plan, definition = self.plan, self.plan.model.definition
@@ -131,7 +137,13 @@ class Engine:
             precision = Precision(math.inf, max_rounds=1)
         tally, rungs = Tally(len(thetas), plan.question, plan.chains, plan.draws), np.zeros(len(thetas), int)
         wanted, last = np.where(valid, precision.min_rounds, 0), None
+        clouds: dict[int, np.ndarray] = {}
         self.bar.update(int((~valid).sum()))
+        streams = np.broadcast_to(series, len(thetas)).tolist()
+
+        def job(prior: int, index: int) -> Job:
+            key = stream_key(self._seed, thetas[prior], rungs[prior], index, streams[prior])
+            return Job(thetas[prior], key, plan.ladder[rungs[prior]].effort)
 
         def keep(outputs: dict[str, Any]) -> Any:
             return (outputs.get("answer"), outputs["sample"][1] if "sample" in outputs else None, extra(outputs))
@@ -139,42 +151,59 @@ class Engine:
         while (due := wanted - tally.rounds).max() > 0:
             work = [
                 (prior, int(tally.rounds[prior]) + more)
-                for prior in np.flatnonzero(due > 0)
+                for prior in np.flatnonzero(due > 0).tolist()
                 for more in range(due[prior])
             ]
             for method in dict.fromkeys(rung.method for rung in plan.ladder):
                 mine = [(prior, index) for prior, index in work if plan.ladder[rungs[prior]].method == method]
-                jobs = [
-                    Job(
-                        thetas[prior],
-                        stream_key(self._seed, thetas[prior], rungs[prior], index, series),
-                        plan.ladder[rungs[prior]].effort,
-                    )
-                    for prior, index in mine
-                ]
-                for chunk, (answer, diagnostics, last) in self._dispatch(method, jobs, keep):  # noqa: B007
+                jobs = [job(*each) for each in mine]
+                if method == "smc" and mine:
+                    if new := [prior for prior, index in mine if index == 0]:
+                        clouds.update(zip(new, self._clouds.find([job(prior, -1) for prior in new]), strict=True))
+                    jobs = [job(prior, index)._replace(given={"cloud": clouds[prior]}) for prior, index in mine]
+                stages = plan.stages(method, "given") if jobs else []
+                for chunk, (answer, diagnostics, last) in self._dispatch(stages, jobs, keep):  # noqa: B007
                     priors = np.array([prior for prior, _ in mine[chunk]])
                     tally.add(priors, answer, diagnostics)
                     self.bar.update(sum(index == 0 and rungs[prior] == 0 for prior, index in mine[chunk]))
             mixed = tally.mixed()
             wanted = np.where(valid & mixed, tally.rounds_wanted(precision), tally.rounds)
+            found, after = tally.mixing, rungs.copy()
             # A density that is not finite gets one more try; poor mixing gets the whole ladder.
-            retry = valid & ~mixed & (rungs + 1 < len(plan.ladder)) & (tally.sampled() | (rungs == 0))
+            for prior in np.flatnonzero(valid & (tally.sampled() | (rungs == 0))):
+                agree, has_rival = not found.chain_time[prior] > MAX_CHAIN_TIME, bool(found.has_rival[prior] > 0)
+                after[prior] = next_rung(
+                    plan.ladder, rungs[prior], mixed=mixed[prior], agree=agree, has_rival=has_rival
+                )
+            retry = (after > rungs) & (after < len(plan.ladder))
             tally.reset(retry)
-            rungs[retry], wanted[retry] = rungs[retry] + 1, precision.min_rounds
+            rungs[retry], wanted[retry] = after[retry], precision.min_rounds
             self.bar.set_postfix_str(f"refining {count}" if (count := int((wanted > tally.rounds).sum())) else "")
         return tally.estimates(valid, np.array([rung.method for rung in plan.ladder])[rungs]), last
 
-    def _dispatch(self, method: str, jobs: Sequence[Job], keep: Callable[[Any], Any]) -> Iterator[tuple[slice, Any]]:
+    @cached_property
+    def _clouds(self) -> Any:
+        from priorscope.engine.clouds import Clouds
+
+        def particles(outputs: dict[str, Any]) -> Any:
+            return outputs["sample"][0].z, outputs["sample"][0].log_evidence
+
+        def settle(cloud: str, jobs: Sequence[Job]) -> Iterator[Any]:
+            for _, found in self._dispatch(self.plan.sampling("smc", cloud), jobs, particles):
+                yield from zip(*found, strict=True)
+
+        return Clouds(settle)
+
+    def _dispatch(
+        self, stages: list[Stage], jobs: Sequence[Job], keep: Callable[[Any], Any]
+    ) -> Iterator[tuple[slice, Any]]:
         """Run jobs in chunks, in order, with only a few chunks in flight."""
         if not jobs:
             return
-        size = self._chunk_size(method, len(jobs))
-        if (method, size) not in self._pipelines:
-            self._pipelines[method, size] = Pipeline(
-                self.plan.model, self.plan.stages(method), jobs[0], size, self.pool
-            )
-        pipeline = self._pipelines[method, size]
+        size = self._chunk_size(len(jobs))
+        if (key := (size, *(stage.identity for stage in stages))) not in self._pipelines:
+            self._pipelines[key] = Pipeline(self.plan.model, stages, jobs[0], size, self.pool)
+        pipeline = self._pipelines[key]
         limit = 8 * cores() if jax.default_backend() == "cpu" else 2
         flying: deque[tuple[slice, Future[Any]]] = deque()
         for start in range(0, len(jobs), size):
@@ -184,7 +213,7 @@ class Engine:
                 done, future = flying.popleft()
                 yield done, future.result()
 
-    def _chunk_size(self, method: str, jobs: int) -> int:
+    def _chunk_size(self, jobs: int) -> int:
         """Priors per compiled call. A CPU core is kept busy by one prior's chains; a GPU needs many priors."""
         if self._batch_size:
             return self._batch_size

@@ -14,14 +14,17 @@ OK, UNRESOLVED, FAILED, INVALID = "ok", "unresolved", "failed", "invalid"
 
 # Limits for convergence: autocorrelation times in draws, and the share of draws that diverged.
 MAX_BATCH_TIME, MAX_CHAIN_TIME, MAX_DIVERGENT = 8.0, 13.0, 0.001
+# And for an approximation: the shape of its weights' tail, and its bias in posterior sds.
+MAX_PARETO_K, MAX_BIAS = 0.7, 0.25
 
 
 def has_mixed(mixing: Mixing, draws: int) -> Any:
     """Whether rounds of ``draws`` draws, with these mean diagnostics, have converged."""
-    batch_time, chain_time, divergences = mixing
+    batch_time, chain_time, divergences, _, pareto_k, bias = mixing
     # Short batches cannot show a long autocorrelation time, so they are held to a shorter one.
     batch_limit = min(MAX_BATCH_TIME, max(draws / BATCHES / 8, 4.0))
-    return (batch_time <= batch_limit) & (chain_time <= MAX_CHAIN_TIME) & (divergences <= MAX_DIVERGENT * draws)
+    mixed = (batch_time <= batch_limit) & (chain_time <= MAX_CHAIN_TIME) & (divergences <= MAX_DIVERGENT * draws)
+    return mixed & ~(pareto_k > MAX_PARETO_K) & ~(bias > MAX_BIAS)
 
 
 def split_rhat(chain_time: Any, chain_length: int) -> Any:
@@ -53,6 +56,8 @@ class Estimates(NamedTuple):
     ess: np.ndarray  # before variance reduction
     rhat: np.ndarray
     divergences: np.ndarray
+    pareto_k: np.ndarray
+    bias: np.ndarray
 
     @classmethod
     def join(cls, parts: "list[Estimates]") -> "Estimates":
@@ -102,13 +107,18 @@ class Tally:
     def _per_round(self, total: np.ndarray) -> np.ndarray:
         return total / np.maximum(self.rounds, 1).reshape(-1, *[1] * (total.ndim - 1))
 
+    @property
+    def mixing(self) -> Mixing:
+        """Each prior's diagnostics, averaged over its rounds."""
+        return Mixing(*self._per_round(self._mixing).T)
+
     def mixed(self) -> np.ndarray:
         """Whether each prior's chains pass their diagnostics."""
-        return has_mixed(Mixing(*self._per_round(self._mixing).T), self._round_draws)
+        return has_mixed(self.mixing, self._round_draws)
 
     def sampled(self) -> np.ndarray:
         """Whether each prior's draws and densities are finite."""
-        return np.isfinite(self._mixing.sum(1))
+        return np.isfinite(self._mixing[:, :3].sum(1))
 
     @np.errstate(invalid="ignore", over="ignore")
     def _errors(self) -> tuple[np.ndarray, np.ndarray]:
@@ -164,7 +174,7 @@ class Tally:
         finite = self.sampled() & np.isfinite(estimate[..., 0]).all(1)
         status = np.select([~valid, ~finite, ~mixed], [INVALID, FAILED, UNRESOLVED], OK)
         sampled = valid & (methods != "exact")
-        batch_time, chain_time, _ = np.where(sampled, self._per_round(self._mixing).T, np.nan)
+        batch_time, chain_time, _, _, pareto_k, bias = np.where(sampled, np.array(self.mixing), np.nan)
         draws = np.where(sampled, self.rounds * self._round_draws, 0)
         return Estimates(
             estimate,
@@ -179,4 +189,6 @@ class Tally:
             draws / batch_time.clip(1.0),
             split_rhat(chain_time, self._chain_length),
             np.nan_to_num(self._mixing[:, 2]).astype(int),
+            pareto_k,
+            bias,
         )

@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_batching import sequential_vmap
 
-from priorscope.engine.methods import Job, Plan
+from priorscope.engine.methods import Plan
 from priorscope.engine.run import stream_key
+from priorscope.engine.samplers import Job
 from priorscope.engine.tally import has_mixed
 from priorscope.numerics.lapack import without_split_batches
 

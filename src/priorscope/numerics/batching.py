@@ -20,8 +20,13 @@ def in_steps(items: Any, footprint: int) -> Any:
     return jax.tree.map(lambda array: array.reshape(len(array) // length, length, *array.shape[1:]), items)
 
 
+def over_rows(fn: Callable[..., Any], footprint: int, *arrays: jax.Array) -> Any:
+    """``vmap(fn)(*arrays)``, a step at a time."""
+    results = jax.lax.map(lambda step: jax.vmap(fn)(*step), in_steps(arrays, footprint))
+    return jax.tree.map(lambda array: array.reshape(len(arrays[0]), *array.shape[2:]), results)
+
+
 def bounded_map(fn: Callable[[Any], Any], items: jax.Array, footprint: int) -> Any:
     """Apply ``fn`` to the vectors along the last axis of ``items``, a step at a time."""
-    steps = in_steps(items.reshape(-1, items.shape[-1]), footprint)
-    results = jax.lax.map(jax.vmap(fn), steps)
-    return jax.tree.map(lambda array: array.reshape(items.shape[:-1] + array.shape[2:]), results)
+    results = over_rows(fn, footprint, items.reshape(-1, items.shape[-1]))
+    return jax.tree.map(lambda array: array.reshape(items.shape[:-1] + array.shape[1:]), results)

@@ -15,6 +15,8 @@ LogDensity = Callable[[jax.Array], jax.Array]
 BATCHES = 32
 # Control variates are fitted and applied on different parts of the batches.
 FOLDS = 4
+OVERSAMPLING = 8  # proposals per draw that importance sampling keeps
+HARMLESS_WEIGHT = 3.0  # times the mean; below this the shape of the weights' tail does not matter
 
 
 class Effort(NamedTuple):
@@ -35,6 +37,10 @@ class Draws(NamedTuple):
     has_rival: jax.Array | bool = False  # whether a second mode is known, whose rare visits controls would hide
     tangents: jax.Array | None = None  # (..., d, directions): pathwise derivatives of z
     rival: jax.Array | None = None  # where the second mode is, if there is one and its place is known
+    log_evidence: jax.Array | None = None  # per batch, from a method that gives it as a by-product
+    degenerate: jax.Array | None = None  # whether particles are too inbred for their errors to be measured
+    pareto_k: jax.Array | None = None  # of importance weights
+    bias: jax.Array | None = None  # of an approximation: the worst in a coordinate's mean or sd, in sds
 
 
 class Mixing(NamedTuple):
@@ -43,6 +49,9 @@ class Mixing(NamedTuple):
     batch_time: jax.Array  # autocorrelation time, from batch means
     chain_time: jax.Array  # the same from the means of half chains, which is R-hat in other units
     divergences: jax.Array
+    has_rival: jax.Array
+    pareto_k: jax.Array  # NaN for a method without weights
+    bias: jax.Array  # NaN for a method that is no approximation
 
 
 def batches_per_chain(chains: int) -> int:
@@ -76,4 +85,7 @@ def mixing(draws: Draws) -> Mixing:
         length = draws.log_density.size / len(means)
         return length * jnp.max(jnp.where(variance == 0, 1.0, (means**2).sum(0) / (len(means) - 1) / variance))
 
-    return Mixing(time(batch_means), time(half_means), draws.diverging.sum())
+    stuck = 0.0 if draws.degenerate is None else draws.degenerate * draws.z.shape[1] / 2
+    weights = (jnp.asarray(math.nan if field is None else field, float) for field in (draws.pareto_k, draws.bias))
+    times = time(batch_means), jnp.maximum(time(half_means), stuck)
+    return Mixing(*times, draws.diverging.sum(), jnp.asarray(draws.has_rival), *weights)

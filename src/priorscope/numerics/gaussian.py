@@ -1,5 +1,6 @@
 """Gaussian approximations, used to precondition samplers and as bridge proposals."""
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -24,6 +25,24 @@ class Gaussian(NamedTuple):
 
     def whiten(self, z: jax.Array) -> jax.Array:
         return (z - self.mean) @ self.inverse.T
+
+    def draw(self, key: jax.Array) -> jax.Array:
+        return self.colour(jax.random.normal(key, self.mean.shape))
+
+    def log_density(self, z: jax.Array) -> jax.Array:
+        return -0.5 * jnp.sum(self.whiten(z) ** 2 + math.log(2 * math.pi), axis=-1) - self.log_det
+
+    def toward(self, z: jax.Array, weights: jax.Array) -> "Gaussian":
+        """The Gaussian with the moments of weighted draws, as far as their effective number can be trusted."""
+        u, weights, size = self.whiten(z), weights / (weights.sum() + 1e-300), len(self.mean)
+        trust = (weights.sum() > 0) / (1 + (size + 2) * (weights @ weights))
+        shift = trust * weights @ u
+        scatter = trust * (weights * (u - shift).T) @ (u - shift) + (1 - trust) * jnp.eye(size)
+        factor = jnp.linalg.cholesky(scatter)
+        inverse = solve_triangular(factor, self.inverse, lower=True)
+        return Gaussian(
+            self.colour(shift), self.root @ factor, inverse, self.log_det + jnp.sum(jnp.log(jnp.diag(factor)))
+        )
 
     def refit(self, z: jax.Array, gradient: jax.Array, shrinkage: float) -> "Gaussian":
         """The Gaussian that best matches draws ``z`` (n, d) and their log-density gradients.

@@ -19,7 +19,7 @@ from priorscope.numerics.gaussian import Gaussian
 from priorscope.numerics.jumps import jump
 from priorscope.numerics.laplace import Start
 
-_QUARTER_TURN = math.pi / 2
+QUARTER_TURN = math.pi / 2
 _MAX_STEPS = 32
 _WINDOW = 32  # draws per chain between updates of the preconditioner
 _WARMUP_DRAWS = 768  # over all chains
@@ -50,35 +50,39 @@ def split_integrator(log_density: LogDensity, _kinetic_energy: Any) -> Callable[
     return step
 
 
+def split_move(key: jax.Array, state: hmc.HMCState, whitened: LogDensity, angle: jax.Array, steps: jax.Array) -> Any:
+    """One transition: the new state, its acceptance rate, and whether it diverged or met a wall."""
+    size = len(state.position)
+    state, info = hmc.build_kernel(split_integrator)(key, state, whitened, angle, jnp.ones(size), steps)
+    calm = jnp.sum(info.proposal.momentum**2) < 100.0 + 10.0 * size
+    wall = calm & ~jnp.isfinite(info.proposal.logdensity)
+    return state, info.acceptance_rate, info.is_divergent & ~wall, wall
+
+
 def sample_hmc(log_density: LogDensity, start: Start, key: jax.Array, draws: int, effort: Effort) -> Draws:
     """Adapt the step and the preconditioner over all chains together, then draw."""
     chains, size = start.positions.shape
     warm_windows = max(3, math.ceil(_WARMUP_DRAWS / (chains * _WINDOW)))
     windows = warm_windows + math.ceil(draws / _WINDOW)
-    kernel, jump_key = hmc.build_kernel(split_integrator), jax.random.fold_in(key, 2**31 - 1)
+    jump_key = jax.random.fold_in(key, 2**31 - 1)
 
     def run_window(window: _Window, index: jax.Array) -> tuple[_Window, tuple[jax.Array, ...]]:
         warming, approximation = index < warm_windows, window.approximation
 
         def move(key: jax.Array, state: hmc.HMCState, angle: jax.Array, steps: jax.Array) -> Any:
-            state, info = kernel(
-                key, state, lambda u: log_density(approximation.colour(u)), angle, jnp.ones(size), steps
-            )
-            calm = jnp.sum(info.proposal.momentum**2) < 100.0 + 10.0 * size
-            wall = calm & ~jnp.isfinite(info.proposal.logdensity)
-            return state, info.acceptance_rate, info.is_divergent & ~wall, wall
+            return split_move(key, state, lambda u: log_density(approximation.colour(u)), angle, steps)
 
         def transition(count: jax.Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
             states, log_step, diverged, walled = carry
             keys = jax.random.split(jax.random.fold_in(key, count), chains)
-            steps = jnp.ceil(_QUARTER_TURN / jnp.exp(log_step)).clip(1, _MAX_STEPS)
+            steps = jnp.ceil(QUARTER_TURN / jnp.exp(log_step)).clip(1, _MAX_STEPS)
             # A golden-ratio sequence varies the trajectory's length, against resonance.
             stretch = 0.55 + 0.75 * ((count * chains + jnp.arange(chains)) * 0.6180339887498949 % 1.0)
-            angles = stretch * jnp.minimum(_QUARTER_TURN / steps, jnp.exp(log_step))
+            angles = stretch * jnp.minimum(QUARTER_TURN / steps, jnp.exp(log_step))
             states, accepted, diverging, wall = jax.vmap(move, (0, 0, 0, None))(keys, states, angles, steps.astype(int))
             gain = jnp.where(warming, 2.0 / jnp.sqrt(4.0 + count % (_WINDOW * effort.thin)), 0.0)
             # Walls and jumps reject at any step size, and past the last step a smaller one shortens the path.
-            wanted = jnp.where(log_step > math.log(_QUARTER_TURN / _MAX_STEPS), effort.acceptance, 0.6)
+            wanted = jnp.where(log_step > math.log(QUARTER_TURN / _MAX_STEPS), effort.acceptance, 0.6)
             log_step = jnp.minimum(log_step + gain * (accepted.mean() - wanted), math.log(2.0))
             return states, log_step, diverged | diverging, walled | wall
 
@@ -110,7 +114,7 @@ def sample_hmc(log_density: LogDensity, start: Start, key: jax.Array, draws: int
         start.positions,
         *jax.vmap(jax.value_and_grad(log_density))(start.positions),
         start.approximation,
-        jnp.log(_QUARTER_TURN),
+        jnp.log(QUARTER_TURN),
     )
     _, paths = jax.lax.scan(run_window, first, jnp.arange(windows))
     z, heights, gradient, diverged, walled = (

@@ -1,34 +1,114 @@
-"""blackjax random-walk Metropolis, with steps shaped by the Laplace approximation."""
+"""blackjax Metropolis samplers: a random walk, independent proposals, and either or HMC within Gibbs."""
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from blackjax.mcmc import random_walk
+import numpy as np
+from blackjax.mcmc import hmc, random_walk
+from jax.scipy.linalg import solve_triangular
 
 from priorscope.numerics.chains import Draws, Effort, LogDensity, with_gradients
+from priorscope.numerics.continuity import has_wall
 from priorscope.numerics.laplace import Start
+from priorscope.numerics.mixture import Mixture
 
 _WARMUP = 64
+_LEAPFROGS = 6
+
+# (key, z, log of its step's length) -> z, and by how much its acceptance rate exceeds the best one
+Step = Callable[[jax.Array, jax.Array, jax.Array], tuple[jax.Array, jax.Array]]
+
+
+def _run(transition: Callable[..., Any], states: Any, key: jax.Array, draws: int, thin: Any) -> jax.Array:
+    """``transition(keys, states, count)`` moves every chain. A state's first field is its position."""
+    chains = len(states[0])
+
+    def move(count: jax.Array, states: Any) -> Any:
+        return transition(jax.random.split(jax.random.fold_in(key, count), chains), states, count)
+
+    def draw(states: Any, at: jax.Array) -> tuple[Any, jax.Array]:
+        states = jax.lax.fori_loop(at * thin, (at + 1) * thin, move, states)
+        return states, states[0]
+
+    return jax.lax.scan(draw, states, jnp.arange(_WARMUP + draws))[1][_WARMUP:].swapaxes(0, 1)
+
+
+def _as_draws(log_density: LogDensity, z: jax.Array, footprint: int) -> Draws:
+    return with_gradients(log_density, z, has_wall(log_density, z, footprint), footprint)
 
 
 def sample_metropolis(
     log_density: LogDensity, start: Start, key: jax.Array, draws: int, effort: Effort, footprint: int
 ) -> Draws:
     """Keep one draw per relaxation time of an optimally scaled walk, times the effort's thinning."""
-    chains, size = start.positions.shape
+    size = start.positions.shape[1]
     walk = random_walk.normal_random_walk(log_density, 2.38 / math.sqrt(size) * start.approximation.root)
-    thin = 2 * size * effort.thin
+    states = jax.vmap(walk.init)(start.positions)
+    z = _run(lambda keys, states, _: jax.vmap(walk.step)(keys, states)[0], states, key, draws, 2 * size * effort.thin)
+    return _as_draws(log_density, z, footprint)
 
-    def transition(count: jax.Array, carry: tuple[Any, jax.Array]) -> tuple[Any, jax.Array]:
-        states, info = jax.vmap(walk.step)(jax.random.split(jax.random.fold_in(key, count), chains), carry[0])
-        return states, carry[1] | jnp.any(info.acceptance_rate == 0)
 
-    def draw(carry: tuple[Any, jax.Array], at: jax.Array) -> tuple[Any, jax.Array]:
-        carry = jax.lax.fori_loop(at * thin, (at + 1) * thin, transition, carry)
-        return carry, carry[0].position
+def sample_independence(
+    log_density: LogDensity, proposal: Mixture, start: Start, key: jax.Array, draws: int, effort: Effort, footprint: int
+) -> Draws:
+    """Proposals that ignore where the chain is."""
+    # blackjax asks for the density of a move between two states, given as (from, to).
+    chain = random_walk.irmh_as_top_level_api(
+        log_density, proposal.draw, lambda _, to: proposal.log_density(to.position)
+    )
+    states = jax.vmap(chain.init)(start.positions)
+    z = _run(lambda keys, states, _: jax.vmap(chain.step)(keys, states)[0], states, key, draws, 2 * effort.thin)
+    return _as_draws(log_density, z, footprint)
 
-    first = (jax.vmap(walk.init)(start.positions), jnp.zeros((), bool))
-    (_, hit_wall), z = jax.lax.scan(draw, first, jnp.arange(_WARMUP + draws))
-    return with_gradients(log_density, z[_WARMUP:].swapaxes(0, 1), hit_wall, footprint)
+
+def block_step(log_density: LogDensity, entries: np.ndarray, start: Start | None, *, gradients: bool) -> Step:
+    """A random walk, or HMC, on some entries of z, shaped by the Laplace approximation given the others."""
+    size, root = len(entries), None
+    if start is not None:
+        columns = start.approximation.inverse[:, entries]
+        root = solve_triangular(jnp.linalg.cholesky(columns.T @ columns).T, jnp.eye(size))
+
+    def step(key: jax.Array, z: jax.Array, log_length: jax.Array) -> tuple[jax.Array, jax.Array]:
+        def moved(u: jax.Array) -> jax.Array:
+            return z.at[entries].add(jnp.exp(log_length) * (u if root is None else root @ u))
+
+        if gradients:
+            stretch = jax.random.uniform(jax.random.fold_in(key, 1), minval=0.15, maxval=0.4)
+            kernel = hmc.as_top_level_api(lambda u: log_density(moved(u)), stretch, jnp.ones(size), _LEAPFROGS)
+            repeats, wanted = 1, 0.9
+        else:
+            kernel = random_walk.normal_random_walk(lambda u: log_density(moved(u)), 2.38 / math.sqrt(size))
+            repeats, wanted = 2 * min(size, 16), 0.234 + 0.206 / size
+        state, info = jax.lax.scan(
+            lambda state, key: kernel.step(key, state), kernel.init(jnp.zeros(size)), jax.random.split(key, repeats)
+        )
+        return moved(state.position), info.acceptance_rate.mean() - wanted
+
+    return step
+
+
+def sample_blocks(
+    log_density: LogDensity,
+    steps: Sequence[Step],
+    positions: jax.Array,
+    key: jax.Array,
+    draws: int,
+    effort: Effort,
+    footprint: int,
+) -> Draws:
+    """Sweep through ``steps``. In warm-up, all chains tune each step's length together."""
+
+    def sweep(keys: jax.Array, state: tuple[jax.Array, jax.Array], count: jax.Array) -> tuple[jax.Array, jax.Array]:
+        z, log_lengths = state
+        gain = jnp.where(count < _WARMUP * effort.thin, 4.0 / jnp.sqrt(4.0 + count), 0.0)
+        for at, step in enumerate(steps):
+            z, excess = jax.vmap(step, (0, 0, None))(
+                jax.vmap(jax.random.fold_in, (0, None))(keys, at), z, log_lengths[at]
+            )
+            log_lengths = log_lengths.at[at].add(gain * excess.mean())
+        return z, log_lengths
+
+    return _as_draws(log_density, _run(sweep, (positions, jnp.zeros(len(steps))), key, draws, effort.thin), footprint)

@@ -1,0 +1,95 @@
+"""Estimates of a normalising constant from posterior draws.
+
+Each gives one linearised estimate of the log evidence per batch, so that their spread is its error. Where a
+Gaussian is needed, the first half of the draws fits it and the second half is used with it.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import logsumexp
+from scipy import special
+
+from priorscope.numerics.batching import bounded_map
+from priorscope.numerics.chains import Draws, LogDensity, in_batches
+from priorscope.numerics.gaussian import Gaussian
+
+_GELFAND_DEY_MASS = 0.99  # of the Gaussian that is kept
+
+
+class _Sides(NamedTuple):
+    """Row 0 is for draws of the posterior, and row 1 for as many from the Gaussian."""
+
+    ratios: jax.Array  # log posterior kernel over Gaussian
+    radii: jax.Array  # squared, in the Gaussian's metric
+    fitted: jax.Array  # the ratios of the draws that fitted it
+    batches: int
+
+
+def _sides(log_density: LogDensity, draws: Draws, key: jax.Array, footprint: int) -> _Sides:
+    z, heights, gradient = map(in_batches, (draws.z, draws.log_density, draws.gradient))
+    batches, _, size = z.shape
+    z, heights, gradient = z.reshape(2, -1, size), heights.reshape(2, -1), gradient.reshape(2, -1, size)
+    moments = Gaussian.diagonal(z[0].mean(0), z[0].std(0))
+    # Gradients do not feel a wall, so the proposal then matches the draws' spread alone.
+    proposal = moments.refit(z[0], jnp.where(draws.hit_wall, -(z[0] - moments.mean) / z[0].var(0), gradient[0]), 1e-3)
+    noise = jax.random.normal(key, z[1].shape)
+    heights = jnp.vstack([heights, bounded_map(log_density, proposal.colour(noise), footprint)])
+    radii = jnp.sum(jnp.vstack([proposal.whiten(z), noise[None]]) ** 2, axis=-1)
+    ratios = heights + radii / 2 + proposal.log_det + size / 2 * math.log(2 * math.pi)
+    ratios = jnp.where(jnp.isnan(ratios), -np.inf, ratios)
+    return _Sides(ratios[1:], radii[1:], ratios[0], batches)
+
+
+def log_mean(log_terms: jax.Array, batches: int) -> jax.Array:
+    """The log of the mean of ``exp(log_terms)``, linearised per batch of consecutive terms."""
+    log_terms = log_terms.reshape(-1)
+    level = logsumexp(log_terms) - math.log(len(log_terms))
+    length = len(log_terms) // batches
+    return level + jnp.expm1(log_terms[: batches * length] - level).reshape(batches, length).mean(1)
+
+
+def bridge(log_density: LogDensity, draws: Draws, key: jax.Array, footprint: int) -> jax.Array:
+    """Meng and Wong's (1996) optimal bridge."""
+    (posterior, proposal), _, _, batches = _sides(log_density, draws, key, footprint)
+
+    def refine(_: jax.Array, level: jax.Array) -> jax.Array:
+        return level + jnp.log(jax.nn.sigmoid(proposal - level).mean() / jax.nn.sigmoid(level - posterior).mean())
+
+    level = jax.lax.fori_loop(0, 50, refine, posterior.mean())
+    above, below = (log_mean(jax.nn.log_sigmoid(gap), batches) for gap in (proposal - level, level - posterior))
+    return level + above - below
+
+
+def gelfand_dey(log_density: LogDensity, draws: Draws, key: jax.Array, footprint: int) -> jax.Array:
+    """Gelfand and Dey (1994), with Geweke's truncated Gaussian.
+
+    It is also cut off where the posterior is thinner than at nearly all draws, beyond a wall or between modes, as
+    the variance would be infinite there. The mass that is left is measured on its own draws.
+    """
+    ratios, radii, fitted, batches = _sides(log_density, draws, key, footprint)
+    inside = (radii < special.chdtri(draws.z.shape[-1], 1 - _GELFAND_DEY_MASS)) & (ratios > fitted.min())
+    return log_mean(jnp.log(inside[1] * 1.0), batches) - log_mean(jnp.where(inside[0], -ratios[0], -np.inf), batches)
+
+
+def chib_jeliazkov(log_density: LogDensity, draws: Draws, key: jax.Array, footprint: int) -> jax.Array:
+    """Chib and Jeliazkov (2001): the ordinate at a typical draw, from the acceptance rates of moves to and from it."""
+    (posterior, proposal), _, fitted, batches = _sides(log_density, draws, key, footprint)
+    level = jnp.median(fitted)
+    away, toward = (log_mean(jnp.minimum(gap, 0.0), batches) for gap in (proposal - level, level - posterior))
+    return level + away - toward
+
+
+def laplace_metropolis(log_density: LogDensity, draws: Draws, key: jax.Array, footprint: int) -> jax.Array:
+    """Lewis and Raftery (1997): Laplace's formula at the draws' mean and covariance. It is exact only for a normal."""
+    z = in_batches(draws.z)
+    mean, sd = z.mean((0, 1)), z.std((0, 1))
+    x = (z - mean) / sd
+    factor = jnp.linalg.cholesky(jnp.einsum("bni,bnj->ij", x, x) / math.prod(x.shape[:2]))
+    radii = jnp.sum((x @ jnp.linalg.inv(factor).T) ** 2, axis=-1).mean(1)
+    height, slope = jax.value_and_grad(log_density)(mean)
+    level = height + jnp.sum(jnp.log(math.sqrt(2 * math.pi) * sd * jnp.diag(factor)))
+    return level + (radii - len(mean)) / 2 + (z.mean(1) - mean) @ slope

@@ -1,0 +1,77 @@
+"""Importance sampling, and the Pareto-k verdict on an approximate posterior (Vehtari et al., 2024)."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from blackjax.diagnostics import psis_weights
+from blackjax.smc import resampling
+from jax.scipy.special import logsumexp
+
+from priorscope.numerics.batching import bounded_map, over_rows
+from priorscope.numerics.chains import (
+    HARMLESS_WEIGHT,
+    OVERSAMPLING,
+    Draws,
+    LogDensity,
+    batches_per_chain,
+    with_gradients,
+)
+from priorscope.numerics.continuity import has_wall
+from priorscope.numerics.gaussian import Gaussian
+from priorscope.numerics.laplace import Start
+from priorscope.numerics.mixture import Mixture
+
+_PILOT = 2048
+
+
+def _propose(log_density: LogDensity, proposal: Any, key: jax.Array, count: int, footprint: int) -> Any:
+    z = over_rows(proposal.draw, footprint, jax.random.split(key, count))
+    ratios = bounded_map(lambda z: log_density(z) - proposal.log_density(z), z, footprint)
+    return z, jnp.where(jnp.isfinite(ratios), ratios, -np.inf)
+
+
+def adapted_proposal(log_density: LogDensity, start: Start, key: jax.Array, passes: Any, footprint: int) -> Mixture:
+    """A t at each mode, moved toward the posterior's own moments there by weighted pilot draws."""
+
+    def adapt(count: jax.Array, mixture: Mixture) -> Mixture:
+        z, ratios = _propose(log_density, mixture, jax.random.fold_in(key, count), _PILOT, footprint)
+        # Truncated weights keep one draw from taking over.
+        weights = jax.nn.softmax(ratios).clip(max=_PILOT**-0.5)
+        shares = (weights[:, None] * jax.nn.softmax(jax.vmap(mixture.log_terms)(z))).T
+        totals = shares.sum(1) / shares.sum()
+        adapted = Mixture(
+            jnp.log(0.1 + 0.8 * totals), jax.vmap(Gaussian.toward, (0, None, 0))(mixture.parts, z, shares)
+        )
+        return jax.tree.map(
+            lambda new, old: jnp.where(jnp.isfinite(adapted.parts.log_det).all(), new, old), adapted, mixture
+        )
+
+    return jax.lax.fori_loop(0, passes, adapt, Mixture.of(start.approximation, start.rival))
+
+
+def sample_importance(
+    log_density: LogDensity, proposal: Any, key: jax.Array, shape: tuple[int, int], footprint: int, *, raw: bool
+) -> Draws:
+    """Draws resampled by their smoothed weights, with copies side by side; or, if ``raw``, the proposal's own."""
+    count, batches = math.prod(shape), shape[0] * batches_per_chain(shape[0])
+    draw_key, key = jax.random.split(key)
+    z, ratios = _propose(log_density, proposal, draw_key, OVERSAMPLING * count, footprint)
+    relative = jax.nn.softmax(ratios) * len(ratios)
+    smoothed, shape_k = psis_weights(ratios)
+    # The tail of weights that are all near their mean has a shape, but no bearing.
+    harmless = relative.max() < HARMLESS_WEIGHT
+    weights = jnp.where(harmless, relative / len(ratios), jnp.exp(smoothed))
+    shape_k = jnp.where(harmless, jnp.fmin(shape_k, 0.0), shape_k)
+
+    kept = z[:count] if raw else z[resampling.systematic(key, weights, count)]
+    kept = kept.reshape(*shape, -1)
+    draws = with_gradients(log_density, kept, has_wall(log_density, kept, footprint), footprint)
+    if not raw:
+        level = logsumexp(ratios) - math.log(len(ratios))
+        return draws._replace(pareto_k=shape_k, log_evidence=level + relative.reshape(batches, -1).mean(1) - 1)
+    mean = weights @ z
+    sd = jnp.sqrt(weights @ (z - mean) ** 2)
+    return draws._replace(pareto_k=shape_k, bias=jnp.max(jnp.abs(jnp.stack([z.mean(0) - mean, z.std(0) - sd])) / sd))
