@@ -10,16 +10,25 @@ if TYPE_CHECKING:
     from priorscope import datasets as datasets
     from priorscope import models as models
     from priorscope.analyses.check import check as check
+    from priorscope.analyses.compare import Comparison as Comparison
+    from priorscope.analyses.compare import compare as compare
+    from priorscope.analyses.empirical_bayes import EmpiricalBayes as EmpiricalBayes
+    from priorscope.analyses.empirical_bayes import empirical_bayes as empirical_bayes
     from priorscope.analyses.evidence import Evidence as Evidence
     from priorscope.analyses.evidence import evidence as evidence
     from priorscope.analyses.explore import Exploration as Exploration
     from priorscope.analyses.explore import explore as explore
     from priorscope.analyses.fit import Fit as Fit
     from priorscope.analyses.fit import fit as fit
+    from priorscope.analyses.hyperprior import with_hyperprior as with_hyperprior
     from priorscope.analyses.load import load as load
     from priorscope.analyses.manifold import manifold as manifold
     from priorscope.analyses.posterior_function import posterior_function as posterior_function
     from priorscope.analyses.power_scaling import power_scaling as power_scaling
+    from priorscope.analyses.predict import Prediction as Prediction
+    from priorscope.analyses.predict import predict as predict
+    from priorscope.analyses.predictive_check import PredictiveCheck as PredictiveCheck
+    from priorscope.analyses.predictive_check import predictive_check as predictive_check
     from priorscope.analyses.reweight import reweight as reweight
     from priorscope.analyses.sensitivity import Sensitivity as Sensitivity
     from priorscope.analyses.sensitivity import sensitivity as sensitivity
@@ -29,7 +38,11 @@ if TYPE_CHECKING:
     from priorscope.analyses.sweep import Sweep as Sweep
     from priorscope.analyses.sweep import sweep as sweep
     from priorscope.analyses.verdicts import Check as Check
+    from priorscope.core.blocks import Conditional as Conditional
+    from priorscope.core.blocks import Hamiltonian as Hamiltonian
+    from priorscope.core.blocks import Metropolis as Metropolis
     from priorscope.core.model import Model as Model
+    from priorscope.core.model_set import ModelSet as ModelSet
     from priorscope.core.numpyro_import.convert import from_numpyro as from_numpyro
     from priorscope.reports.write import report as report
     from priorscope.study.run import run_study as run_study
@@ -59,6 +72,19 @@ _HOMES = {
     "Exploration": "analyses.explore",
     "power_scaling": "analyses.power_scaling",
     "reweight": "analyses.reweight",
+    "compare": "analyses.compare",
+    "Comparison": "analyses.compare",
+    "empirical_bayes": "analyses.empirical_bayes",
+    "EmpiricalBayes": "analyses.empirical_bayes",
+    "with_hyperprior": "analyses.hyperprior",
+    "predict": "analyses.predict",
+    "Prediction": "analyses.predict",
+    "predictive_check": "analyses.predictive_check",
+    "PredictiveCheck": "analyses.predictive_check",
+    "ModelSet": "core.model_set",
+    "Conditional": "core.blocks",
+    "Metropolis": "core.blocks",
+    "Hamiltonian": "core.blocks",
     "report": "reports.write",
     "read_table": "tables.read",
     "run_study": "study.run",

@@ -15,11 +15,12 @@ from priorscope.analyses.ruler import Ruler
 from priorscope.analyses.surface import Manifold
 from priorscope.analyses.survey import Settings, surveying
 from priorscope.analyses.verdicts import Check
-from priorscope.core.model import Model, require_model
+from priorscope.core.model import Model
+from priorscope.core.model_set import Subject, as_subject
 
 
 def check(
-    model: Model,
+    model: Subject | Mapping[str, Model],
     claim: str | Iterable[str],
     region: Mapping[str, tuple[float, float]] | None = None,
     *,
@@ -31,6 +32,8 @@ def check(
 
     Parameters
     ----------
+    model
+        A model; or models by name, for claims such as ``"model_probability(a) > 0.5"``.
     claim
         Such as ``"P(slope > 0) >= 0.95"``, or a list of claims, which then share their fits.
     region
@@ -45,10 +48,8 @@ def check(
     options
         ``seed``, ``progress`` and the other options of ``manifold``.
     """
-    claims, settings = (
-        parse_claims(require_model(model, "check"), claim),
-        Settings.of(tolerance, options, "bayes_factors"),
-    )
+    model = as_subject(model, "check")
+    claims, settings = parse_claims(model, claim), Settings.of(tolerance, options, "bayes_factors")
     chart = None if region is None else read_region(model, region)
     ruler, claimed = Ruler(model), [claim.statistic for claim in claims]
     chart = chart or read_region(model, default_region(model, claimed, ruler, settings))
@@ -68,7 +69,7 @@ def check(
     distance_se = np.maximum(*(np.abs(distance((x + sign * error).clip(0, 1)) - distance(x)) for sign in (-1, 1)))
     distance_se = np.hypot(distance_se, [flip.slack for flip in flips])
     factors = np.full((2, len(x)), np.nan)
-    if bayes_factors and flips:
+    if bayes_factors and flips and isinstance(model, Model):
         beside_them = np.vstack([x, (x + error).clip(0, 1)])
         both = log_bayes_factors(model, chart.priors(beside_them), settings.method, settings.seed, settings.progress)
         at_flips, moved = np.split(both, 2, axis=1)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from priorscope.analyses.scales import from_natural, scale_of
 from priorscope.core.labels import top_level
-from priorscope.core.model import Model
-from priorscope.core.statistics import Statistic
+from priorscope.core.model_set import Subject
+from priorscope.core.statistics import PROBABILITIES, Statistic
 
 MAX_CLAIMS = 200
 _FORM = "a statistic, a comparison and a number, such as 'mean(slope) > 1' or 'P(slope > 0) >= 0.95'"
@@ -25,7 +25,7 @@ class Claim(NamedTuple):
         return float(from_natural(scale_of(self.statistic), self.bound))
 
 
-def parse_claims(model: Model, claims: str | Iterable[str]) -> list[Claim]:
+def parse_claims(model: Subject, claims: str | Iterable[str]) -> list[Claim]:
     """Parse claims. One about a whole array stands for a claim about each element."""
     if not isinstance(claims, Iterable):
         raise TypeError(f"A claim is a string: {_FORM}. Got {claims!r}.")
@@ -39,7 +39,7 @@ def parse_claims(model: Model, claims: str | Iterable[str]) -> list[Claim]:
     return list(found.values())
 
 
-def _parse(model: Model, text: str) -> list[Claim]:
+def _parse(model: Subject, text: str) -> list[Claim]:
     if not isinstance(text, str):
         raise TypeError(f"A claim is a string: {_FORM}. Got {text!r}.")
     signs = [position for position, character in top_level(text) if character in "<>≤≥"]
@@ -58,6 +58,6 @@ def _parse(model: Model, text: str) -> list[Claim]:
         for statistic in model.statistics(request)
     ]
     if not math.isfinite(claims[0].level):
-        wanted = "strictly between 0 and 1" if claims[0].statistic.kind == "probability" else "above 0"
+        wanted = "strictly between 0 and 1" if claims[0].statistic.kind in PROBABILITIES else "above 0"
         raise ValueError(f"The claim {text!r} is decided by its bound alone. Give one {wanted}.")
     return claims

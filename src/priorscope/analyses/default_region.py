@@ -11,6 +11,7 @@ from priorscope.analyses.sensitivity import sensitivity
 from priorscope.analyses.survey import Settings
 from priorscope.core.labels import Block
 from priorscope.core.model import Model
+from priorscope.core.model_set import Subject
 from priorscope.core.statistics import Kind, Statistic
 
 MAX_AXES = 16
@@ -18,26 +19,21 @@ _OWN_AXES, _OTHER_AXES, _LEAST_SHARE = 2, 2, 0.02
 _REACH, _LOG_REACH = 3.0, math.log(10)
 
 
-def moment(model: Model, statistic: Statistic, kind: Kind) -> Statistic:
+def moment(model: Subject, statistic: Statistic, kind: Kind) -> Statistic:
     """The mean or the sd of a statistic's quantity."""
+    assert isinstance(model, Model)
     label = f"{kind}({model.quantities[statistic.quantity].label(statistic.index)})"
     return replace(statistic, label=label, kind=kind, level=0.0, comparison="")
 
 
 def default_region(
-    model: Model, statistics: Sequence[Statistic], ruler: Ruler, settings: Settings
+    model: Subject, statistics: Sequence[Statistic], ruler: Ruler, settings: Settings
 ) -> dict[str, tuple[float, float]]:
     """For each statistic, its parameter's own prior and the other hyperparameters with the largest derivatives.
 
     Its own prior is there whatever its derivative, since a vague one has none until it is tightened.
     """
-    # A probability near 0 or 1 has no slope to speak of; its quantity's mean and sd do.
-    guides = [
-        [moment(model, each, "mean").label, moment(model, each, "sd").label]
-        if each.kind == "probability"
-        else [each.label]
-        for each in statistics
-    ]
+    guides = [_guides(model, each) for each in statistics]
     wanted = [label for labels in guides for label in labels]
     jacobian = sensitivity(
         model, wanted, precision=0.02, method=settings.method, seed=settings.seed, progress=settings.progress
@@ -55,13 +51,26 @@ def default_region(
             f"Together these claims depend on {len(entries)} hyperparameters, and a chosen region has at most "
             f"{MAX_AXES}. Check fewer claims at a time, or give a region."
         )
+    # A label that several models share has the limits of its first entry.
+    chosen = jacobian["hyper"].values[entries].tolist()
+    entries = [int(model.space.indices(label)[0]) for label in chosen]
     reach = np.array([_LOG_REACH if ruler.is_log(at) else _REACH for at in entries])
-    return ruler.box(entries, -reach, reach)
+    return dict(zip(chosen, ruler.box(entries, -reach, reach).values(), strict=True))
 
 
-def _own_prior(model: Model, statistic: Statistic) -> set[int]:
+def _guides(model: Subject, statistic: Statistic) -> list[str]:
+    """A probability near 0 or 1 has no slope to speak of; what lies behind it does."""
+    if statistic.kind == "probability":
+        return [moment(model, statistic, "mean").label, moment(model, statistic, "sd").label]
+    if isinstance(model, Model) or statistic.kind != "model_probability":
+        return [statistic.label]
+    own = list(model.models)[statistic.models[0]]
+    return [f"log_bayes_factor({own},{other})" for other in model.models if other != own]
+
+
+def _own_prior(model: Subject, statistic: Statistic) -> set[int]:
     """The entries of θ that are arguments of the prior of the statistic's own parameter."""
-    if not statistic.quantity:
+    if not isinstance(model, Model) or not statistic.quantity:
         return set()
     block = model.quantities[statistic.quantity]
     coordinates = block.label(statistic.index).removeprefix(Block(block.name).label(0))

@@ -7,11 +7,13 @@ import numpy as np
 import xarray as xr
 from numpyro.infer import MCMC
 
-from priorscope.analyses.fit import Fit, variable_name
+from priorscope.analyses.fit import Fit
+from priorscope.analyses.groups import variable_name
 from priorscope.core.labels import Block
 from priorscope.core.model import Model, require_model
 from priorscope.core.numpyro_import.convert import from_numpyro
 from priorscope.engine.given import Given, adopt
+from priorscope.engine.ladder import APPROXIMATIONS
 from priorscope.engine.question import Question
 from priorscope.engine.run import make_plan
 
@@ -22,11 +24,16 @@ def is_fit(candidate: Any) -> bool:
     return isinstance(candidate, Fit | MCMC | Given | xr.Dataset) or hasattr(candidate, "posterior")
 
 
-def existing_draws(fit: Any, model: Model | None) -> Given:
+def existing_draws(fit: Any, model: Model | None, *, approximate: bool = False) -> Given:
     """The draws of ``fit``, in the coordinates of ``model`` if there is one and else of its own."""
     if isinstance(fit, Given):
         return fit
     if isinstance(fit, Fit) and fit.source and model is None:
+        if fit.source.method in APPROXIMATIONS and not approximate:
+            raise ValueError(
+                f"A {fit.source.method} fit holds draws of an approximation, not of the posterior. Pass the model "
+                f"instead; with method={fit.source.method!r} its draws are then corrected by their weights."
+            )
         return fit.source
     if not is_fit(fit):
         raise TypeError(

@@ -1,29 +1,21 @@
 """``fit``: posterior draws at the baseline prior."""
 
-import math
+from collections.abc import Iterable
 from typing import Any, Self
 
-import jax
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from priorscope.analyses.groups import as_group, kept_quantities, more_groups, variable_name
 from priorscope.analyses.result import Result, describe_run, diagnostics, record
 from priorscope.analyses.text import MAX_ROWS, number, table
-from priorscope.core.checks import whole_number
-from priorscope.core.labels import Block
+from priorscope.core.checks import between, whole_number
+from priorscope.core.labels import choose
 from priorscope.core.model import Model, require_model
+from priorscope.engine.drawwise import quantities
 from priorscope.engine.given import Given
-from priorscope.engine.programs import kept_program
-from priorscope.engine.question import Question
-from priorscope.engine.run import MAX_DRAW_ENTRIES, engine, make_plan
-from priorscope.numerics.batching import bounded_map
-from priorscope.numerics.chains import Draws, batches_per_chain
-
-# Diagnostics need this many draws, in all and per chain; a shorter request is cut from such a run.
-_MIN_TOTAL, _MIN_LENGTH = 1024, 64
-# Minor quantities, such as fitted values, are left out of the draws past this many numbers.
-_MAX_MINOR_ENTRIES = 2**24
+from priorscope.engine.sampling import sample, sampling_plan
 
 
 class Fit(Result):
@@ -32,9 +24,9 @@ class Fit(Result):
     Attributes
     ----------
     draws
-        An ArviZ ``DataTree`` with ``posterior`` and ``sample_stats`` groups.
+        An ArviZ ``DataTree`` with ``posterior`` and ``sample_stats`` groups; ``extended`` adds others.
     data
-        ``mean`` and ``sd`` (quantity), and the run's diagnostics.
+        ``mean`` and ``sd`` (quantity), and the run's diagnostics, with ``pareto_k`` for a weighted method.
     """
 
     kind = "fit"
@@ -44,40 +36,65 @@ class Fit(Result):
         self.draws = draws
         self.source = source  # the model and its unconstrained draws; a loaded fit has none
 
-    def _series(self, rows: slice = slice(None)) -> np.ndarray:
+    def _series(self, rows: Any = slice(None), group: str = "posterior") -> np.ndarray:
         """The draws of the summarised quantities, shaped (chain, draw, quantity)."""
-        posterior = self.draws["posterior"]
+        posterior = self.draws[group]
         shape = (posterior.sizes["chain"], posterior.sizes["draw"], -1)
         places = zip(self.data["array"].values[rows], self.data["entry"].values[rows], strict=True)
         flat = {name: array.values.reshape(shape) for name, array in posterior.data_vars.items()}
         return np.stack([flat[name][..., entry] for name, entry in places], axis=-1)
 
     def summary(self, probability: float = 0.95) -> pd.DataFrame:
-        """Means, sds, equal-tailed intervals, effective sample sizes, R-hat and Monte Carlo errors, by ArviZ."""
-        return self._summary(slice(None), probability)
+        """Means, sds, equal-tailed and highest-density intervals, effective sample sizes, R-hat, Monte Carlo errors,
+        Geweke's z, and the run's count of divergences."""
+        return self._summary(slice(None), between(probability, "probability", 0, 1))
 
     def _summary(self, rows: slice, probability: float = 0.95) -> pd.DataFrame:
         from arviz_stats import summary
+        from arviz_stats.base import array_stats
 
-        series = xr.Dataset({"q": (("chain", "draw", "quantity"), self._series(rows))})
+        series = self._series(rows)
         with np.errstate(divide="ignore", invalid="ignore"):
-            frame = summary(series, ci_prob=probability, ci_kind="eti", round_to="none")
-        return pd.DataFrame(frame).set_axis(pd.Index(self.data["quantity"].values[rows], name="quantity"))
+            labelled = xr.Dataset({"q": (("chain", "draw", "quantity"), series)})
+            frame = pd.DataFrame(summary(labelled, ci_prob=probability, ci_kind="eti", round_to="none"))
+            ends = array_stats.hdi(series.reshape(-1, series.shape[-1]), probability, axis=0).T
+            for at, (name, end) in enumerate(zip(frame.filter(like="eti").columns, ends, strict=True), 4):
+                frame.insert(at, name.replace("eti", "hdi"), end)
+            frame["geweke"], frame["divergences"] = _geweke(series), self.data["divergences"].item()
+        return frame.set_axis(pd.Index(self.data["quantity"].values[rows], name="quantity"))
 
-    def plot(self) -> Any:
-        """Densities and traces of the first quantities, as a matplotlib figure."""
-        from priorscope.plots.draws import plot_draws
+    def extended(self, *groups: str, seed: int = 0) -> "Fit":
+        """This fit with more ArviZ groups in its ``draws``: any of ``"prior"``, ``"log_likelihood"``,
+        ``"posterior_predictive"``, ``"prior_predictive"`` and ``"observed_data"``."""
+        if self.source is None:
+            raise ValueError("A loaded fit has no model to draw from. Call fit.extended(...) before saving it.")
+        more = more_groups(self.source, groups, whole_number(seed, "seed", 0, 2**64))
+        own = {name: group.to_dataset() for name, group in self.draws.children.items()}
+        return Fit(self.data, xr.DataTree.from_dict(own | more), self.source)
 
-        rows = slice(MAX_ROWS)
-        return plot_draws(self._series(rows), list(self.data["quantity"].values[rows]), self.converged)
+    def plot(self, kind: str = "chains", quantities: str | Iterable[str] | None = None) -> Any:
+        """A matplotlib figure of some quantities, by default the first.
+
+        ``kind`` is ``"chains"``, for histograms and traces, or ``"prior"``, for each prior against its posterior.
+        """
+        from priorscope.plots.draws import plot_draws, plot_updates
+
+        labels = self.data["quantity"].values.tolist()
+        rows = choose(quantities, labels, "quantity")[: MAX_ROWS if quantities is None else None]
+        shown = [labels[at] for at in rows]
+        if choose(kind, ("chains", "prior"), "kind of plot") == [0]:
+            return plot_draws(self._series(rows), shown, self.converged)
+        whole = self if "prior" in self.draws.children else self.extended("prior")
+        return plot_updates(whole._series(rows, "prior"), self._series(rows), shown, self.converged)
 
     def __str__(self) -> str:
-        columns = ["mean", "mcse_mean", "sd", "eti95_lb", "eti95_ub", "ess_bulk", "r_hat"]
+        columns = ["mean", "mcse_mean", "sd", "hdi95_lb", "hdi95_ub", "ess_bulk", "r_hat", "geweke"]
         rows = [
-            [str(label), *map(number, row)] for label, row in self._summary(slice(2 * MAX_ROWS))[columns].iterrows()
+            [str(label), *map(number, row), f"{z:.1f}"]
+            for label, *row, z in self._summary(slice(2 * MAX_ROWS))[columns].itertuples()
         ]
-        header = ["quantity", "mean", "mcse", "sd", "2.5%", "97.5%", "ess", "R-hat"]
-        body = table(header, rows, "<>>>>>>>", self.data.sizes["quantity"])
+        header = ["quantity", "mean", "mcse", "sd", "95% HDI from", "to", "ess", "R-hat", "Geweke z"]
+        body = table(header, rows, "<>>>>>>>>", self.data.sizes["quantity"])
         return f"Posterior of {self.data.attrs['model']}\n{describe_run(self.data)}\n\n{body}"
 
     def _groups(self) -> dict[str, xr.Dataset]:
@@ -105,26 +122,16 @@ def fit(
     draws, chains
         Draws kept per chain, and the number of chains. Chains that mix poorly are run longer and thinned.
     method
-        ``"auto"``, ``"gibbs"`` (a built-in model's own sampler), ``"hmc"``, ``"nuts"`` or ``"metropolis"``.
+        ``"auto"``; a model's own ``"gibbs"``; ``"hmc"``, ``"nuts"``, ``"smc"``, ``"metropolis"``, ``"independence"``,
+        ``"blocks"`` or ``"importance"``; or an approximation, ``"laplace"``, ``"meanfield"`` or ``"fullrank"``, which
+        comes with a Pareto-k verdict.
     """
     require_model(model, "fit")
     draws, chains = whole_number(draws, "draws", 4, 10**8), whole_number(chains, "chains", 1, 4096)
-    multiple = batches_per_chain(chains)
-    length = math.ceil(max(draws, _MIN_LENGTH, _MIN_TOTAL / chains) / multiple) * multiple
-    plan = make_plan(model, Question(), method, chains=chains, draws=length)
-    blocks = {
-        name: block
-        for name, block in model.quantities.items()
-        if name not in model.definition.minor or chains * length * math.prod(block.shape) <= _MAX_MINOR_ENTRIES
-    }
-    if (entries := chains * length * sum(math.prod(block.shape) for block in blocks.values())) > MAX_DRAW_ENTRIES:
-        raise ValueError(
-            f"These draws would hold {entries:,} numbers; the limit is {MAX_DRAW_ENTRIES:,}. Ask for fewer."
-        )
-    with engine(plan, seed=seed, progress=progress, title="fit", total=1) as running:
-        estimates, source = running.sample(model.theta)
-        sampled = source.draws
-        values = {name: array[:, :draws] for name, array in _values(model, tuple(blocks), sampled.z).items()}
+    plan = sampling_plan(model, method, chains, draws)
+    blocks = kept_quantities(model, chains * plan.draws)
+    source = sample(plan, draws, seed, progress)
+    values = quantities(model, tuple(blocks), source.shown)
 
     headline = [
         (block, at) for name, block in blocks.items() if name not in model.definition.minor for at in block.distinct
@@ -133,49 +140,24 @@ def fit(
     data = record(
         model,
         seed,
-        {"mean": ("quantity", series.mean(1)), "sd": ("quantity", series.std(1, ddof=1)), **diagnostics(estimates)},
+        {"mean": ("quantity", series.mean(1)), "sd": ("quantity", series.std(1, ddof=1)), **diagnostics(source.run())},
         {
             "quantity": [block.label(at) for block, at in headline],
             "array": ("quantity", [variable_name(block.name) for block, _ in headline]),
             "entry": ("quantity", [at for _, at in headline]),
         },
     )
-    data["draws"] = float(chains * draws)
-    return Fit(data, _to_arviz(values, blocks, sampled, draws), source._replace(shown=sampled.z[:, :draws]))
+    lp, diverging = (np.array(array[:, :draws]) for array in (source.draws.log_density, source.draws.diverging))
+    groups = {"posterior": as_group(values, blocks), "sample_stats": as_group({"lp": lp, "diverging": diverging}, {})}
+    return Fit(data, xr.DataTree.from_dict(groups), source)
 
 
-def _values(model: Model, names: tuple[str, ...], z: Any) -> dict[str, np.ndarray]:
-    """The named quantities of every draw."""
+def _geweke(series: np.ndarray) -> np.ndarray:
+    """The first tenth of the chains against their last half, in standard errors (Geweke, 1992)."""
+    from arviz_stats.base import array_stats
 
-    def constrain(z: jax.Array, theta: jax.Array, data: Any) -> dict[str, jax.Array]:
-        values = bounded_map(lambda z: model.values(z, model.space.unflatten(theta), data), z, model.footprint.per_draw)
-        return {name: values[name] for name in names}
-
-    program = kept_program(model, ("values", names, model.derived), constrain)
-    values = jax.device_get(program(z, model.theta, model.data))
-    return {name: np.array(values[name]) for name in names}
-
-
-def variable_name(name: str) -> str:
-    """A name that xarray accepts; NumPyro's scopes put slashes in them."""
-    return name.replace("/", ".")
-
-
-def _to_arviz(values: dict[str, np.ndarray], blocks: dict[str, Block], sampled: Draws, draws: int) -> xr.DataTree:
-    from arviz_base import from_dict
-
-    dims = {
-        name: [f"{variable_name(name)}_dim_{at}" for at in range(len(block.axes))] for name, block in blocks.items()
-    }
-    coords = {
-        dim: [",".join(name) if isinstance(name, tuple) else name for name in axis]
-        for name, block in blocks.items()
-        for dim, axis in zip(dims[name], block.axes, strict=True)
-    }
-    statistics = {"lp": np.array(sampled.log_density[:, :draws]), "diverging": np.array(sampled.diverging[:, :draws])}
-    return from_dict(
-        {"posterior": {variable_name(name): array for name, array in values.items()}, "sample_stats": statistics},
-        coords=coords,
-        dims={variable_name(name): axes for name, axes in dims.items()},
-        check_conventions=False,
-    )
+    early, late = series[:, : series.shape[1] // 10], series[:, series.shape[1] // 2 :]
+    if early.shape[1] < 4:
+        return np.full(series.shape[-1], np.nan)
+    errors = (array_stats.mcse(part, chain_axis=0, draw_axis=1) for part in (early, late))
+    return (early.mean((0, 1)) - late.mean((0, 1))) / np.hypot(*errors)

@@ -6,9 +6,13 @@ from typing import Any
 
 import xarray as xr
 
+from priorscope.analyses.compare import Comparison
+from priorscope.analyses.empirical_bayes import EmpiricalBayes
 from priorscope.analyses.evidence import Evidence
 from priorscope.analyses.explore import Exploration
 from priorscope.analyses.fit import Fit
+from priorscope.analyses.predict import Prediction
+from priorscope.analyses.predictive_check import PredictiveCheck
 from priorscope.analyses.result import FORMAT_VERSION, Result
 from priorscope.analyses.sensitivity import Sensitivity
 from priorscope.analyses.spectrum import Spectrum
@@ -17,7 +21,21 @@ from priorscope.analyses.sweep import Sweep
 from priorscope.analyses.verdicts import Check
 
 _KINDS: dict[str, type[Result]] = {
-    result.kind: result for result in (Check, Evidence, Exploration, Fit, Manifold, Sensitivity, Spectrum, Sweep)
+    result.kind: result
+    for result in (
+        Check,
+        Comparison,
+        EmpiricalBayes,
+        Evidence,
+        Exploration,
+        Fit,
+        Manifold,
+        Prediction,
+        PredictiveCheck,
+        Sensitivity,
+        Spectrum,
+        Sweep,
+    )
 }
 
 

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Mapping
 from priorscope.analyses.region import read_region
 from priorscope.analyses.surface import Manifold
 from priorscope.analyses.survey import Settings, surveying
-from priorscope.core.model import Model, require_model
+from priorscope.core.model import Model
+from priorscope.core.model_set import Subject, as_subject
 
 
 def manifold(
-    model: Model,
+    model: Subject | Mapping[str, Model],
     region: Mapping[str, tuple[float, float]],
     statistics: str | Iterable[str] | None = None,
     tolerance: float = 0.02,
@@ -30,6 +31,8 @@ def manifold(
 
     Parameters
     ----------
+    model
+        A model; or models by name, for ``log_bayes_factor(a,b)`` and ``model_probability(a)``.
     region
         Labels mapped to ``(low, high)``. A whole array name sets all its entries to one value.
     tolerance
@@ -41,7 +44,8 @@ def manifold(
     draws
         A fixed number of draws per fit, instead of as many as the tolerance needs.
     """
-    parsed = require_model(model, "manifold").statistics(statistics)
+    model = as_subject(model, "manifold")
+    parsed = model.statistics(statistics)
     settings = Settings(tolerance, gradients, active, max_fits, draws, method, estimator, seed, progress)
     with surveying(model, read_region(model, region), parsed, settings, "manifold") as survey:
         return Manifold(survey.dataset())

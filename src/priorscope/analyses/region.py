@@ -8,7 +8,7 @@ import numpy as np
 
 from priorscope.core.hypers import as_columns, as_floats
 from priorscope.core.labels import choose
-from priorscope.core.model import Model
+from priorscope.core.model_set import Subject
 
 MAX_DIMENSIONS = 64
 # Corners are all checked up to this many dimensions, and sampled beyond.
@@ -87,7 +87,7 @@ class Chart(NamedTuple):
     centre: np.ndarray  # the baseline's natural coordinates; NaN where it has none
 
 
-def read_region(model: Model, limits: Mapping[str, Any]) -> Chart:
+def read_region(model: Subject, limits: Mapping[str, Any]) -> Chart:
     """Check a user's region against the model."""
     if not isinstance(limits, Mapping) or not limits:
         raise ValueError(f"A region maps labels to (low, high), such as {{'beta.scale': (0.1, 10)}}; got {limits!r}.")

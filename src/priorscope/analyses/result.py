@@ -13,7 +13,7 @@ import xarray as xr
 
 from priorscope import __version__
 from priorscope.core.files import replacing
-from priorscope.core.model import Model
+from priorscope.core.model_set import Subject
 from priorscope.engine.tally import MAX_PARETO_K, OK, Estimates
 
 FORMAT_VERSION = 1
@@ -63,7 +63,7 @@ def _versions() -> str:
     return "\n".join([f"priorscope {__version__}", *packages, f"Python {platform.python_version()}"])
 
 
-def record(model: Model, seed: int, variables: dict[str, Any], coords: dict[str, Any], **attrs: Any) -> xr.Dataset:
+def record(model: Subject, seed: int, variables: dict[str, Any], coords: dict[str, Any], **attrs: Any) -> xr.Dataset:
     """A result's data, with the baseline prior and what else it takes to repeat the run."""
     provenance = {
         "model": model.definition.title,
@@ -97,8 +97,8 @@ def diagnostics(estimates: Estimates, dim: str | None = None) -> dict[str, Any]:
 def describe_run(data: xr.Dataset) -> str:
     """One line on how a single prior was computed, and whether to trust it."""
     method, status = data["method"].item(), data["status"].item()
-    if method == "exact":
-        effort = "closed form"
+    if method in ("exact", "direct"):
+        effort = "closed form" if method == "exact" else f"{data['draws'].item():,.0f} independent draws"
     elif "pareto_k" in data:
         return _describe_weights(data)
     else:

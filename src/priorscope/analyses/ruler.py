@@ -6,13 +6,13 @@ import numpy as np
 from scipy import special
 
 from priorscope.analyses.region import read_region
-from priorscope.core.model import Model
+from priorscope.core.model_set import Subject
 
 
 class Ruler:
     """Offsets from the baseline: in logs for a positive entry, logits for a bounded one, else baseline units."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Subject) -> None:
         self._model, self._units, space = model, model.hyper_units(), model.space
         self._logit = np.isfinite(space.low) & np.isfinite(space.high)
         self._log = (space.low >= 0) & ~self._logit

@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from priorscope.core.statistics import PROBABILITY_FLOOR, Statistic
+from priorscope.core.statistics import PROBABILITY_FLOOR, Kind, Statistic
+from priorscope.engine.sets import transform
 from priorscope.engine.tally import OK, Estimates
 
 JUDGED_PROBIT = -special.ndtri(PROBABILITY_FLOOR)
 
 
 def scale_of(statistic: Statistic) -> str:
-    return {"probability": "probit", "sd": "log", "var": "log"}.get(statistic.kind, "linear")
+    return {"probability": "probit", "model_probability": "probit", "sd": "log", "var": "log"}.get(
+        statistic.kind, "linear"
+    )
 
 
 def to_natural(scale: str, emulated: np.ndarray) -> np.ndarray:
@@ -45,12 +48,12 @@ def judged(scale: str, emulated: np.ndarray) -> np.ndarray:
 
 
 def with_guides(statistics: tuple[Statistic, ...]) -> tuple[Statistic, ...]:
-    """``statistics``, then a mean and an sd for each probability, to guide it where no draw reaches."""
+    """``statistics``, then guides for where a probability is too near 0 or 1: a mean and an sd, or a model's odds."""
+    kinds: dict[str, tuple[Kind, ...]] = {"probability": ("mean", "sd"), "model_probability": ("log_odds",)}
     guides = (
         replace(statistic, kind=kind, level=0.0, comparison="")
         for statistic in statistics
-        if statistic.kind == "probability"
-        for kind in ("mean", "sd")
+        for kind in kinds.get(statistic.kind, ())
     )
     return (*statistics, *guides)
 
@@ -63,24 +66,24 @@ def to_emulated(statistics: tuple[Statistic, ...], estimates: Estimates) -> tupl
     is within about a unit of its own.
     """
     assert estimates.covariance is not None
-    count, columns = len(statistics), estimates.estimate.shape[-1]
+    count = len(statistics)
     y, noise, unit = (array[:, :count].copy() for array in (estimates.estimate, estimates.covariance, estimates.unit))
-    guides = iter(range(count, estimates.estimate.shape[1], 2))
+    guides = iter(range(count, estimates.estimate.shape[1]))
     for at, statistic in enumerate(statistics):
         scale, value = scale_of(statistic), y[:, at, 0].clip(1e-300)
         if scale == "linear":
             continue
+        unit[:, at] = 2.0 if statistic.kind == "var" else 1.0
+        if statistic.kind == "model_probability":
+            odds = next(guides)
+            y[:, at], noise[:, at] = _probit_of_odds(estimates.estimate[:, odds], estimates.covariance[:, odds])
+            continue
         emulated = from_natural(scale, value)
         rate = 1 / value if scale == "log" else math.sqrt(2 * math.pi) * np.exp(emulated**2 / 2)
-        y[:, at] *= rate[:, None]
-        y[:, at, 0] = emulated
-        # The gradient is divided by a function of the value, so it takes on some of the value's error.
-        mixing = np.tile(np.eye(columns), (len(y), 1, 1))
-        mixing[:, 1:, 0] = y[:, at, 1:] * (-1.0 if scale == "log" else emulated[:, None])
-        noise[:, at] = mixing @ (noise[:, at] * rate[:, None, None] * rate[:, None, None]) @ mixing.swapaxes(1, 2)
-        unit[:, at] = 2.0 if statistic.kind == "var" else 1.0
+        bend = rate**2 * (-1.0 if scale == "log" else emulated)
+        y[:, at], noise[:, at] = transform(y[:, at], noise[:, at], emulated, rate, bend)
         if scale == "probit":
-            first = next(guides)
+            first, _ = next(guides), next(guides)
             tail = np.minimum(value, 1 - value)
             unseen = (tail < 1e-13) | ((tail < PROBABILITY_FLOOR) & (estimates.mcse[:, at, 0] > 0.3 * tail))
             y[unseen, at], noise[unseen, at] = _beyond_the_draws(
@@ -90,6 +93,14 @@ def to_emulated(statistics: tuple[Statistic, ...], estimates: Estimates) -> tupl
     y[doubtful, :, 1:] = np.nan
     noise[doubtful, :, 0, 0] += unit[doubtful] ** 2
     return y, noise, unit
+
+
+def _probit_of_odds(y: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """In logs throughout, as the odds may be far beyond what a probability can hold."""
+    odds = y[:, 0]
+    probit = -np.sign(odds) * special.ndtri_exp(special.log_expit(-np.abs(odds)))
+    rate = math.sqrt(2 * math.pi) * np.exp(special.log_expit(odds) + special.log_expit(-odds) + probit**2 / 2)
+    return transform(y, noise, probit, rate, rate * (probit * rate - np.tanh(odds / 2)))
 
 
 def _beyond_the_draws(statistic: Statistic, value: np.ndarray, guides: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -10,10 +10,12 @@ from priorscope.analyses.existing import existing_draws, is_fit
 from priorscope.analyses.result import Result, describe_run, diagnostics, record
 from priorscope.analyses.text import MAX_ROWS, number, table, with_error
 from priorscope.core.checks import between
-from priorscope.core.model import Model, require_model
+from priorscope.core.model import Model
+from priorscope.core.model_set import Subject, as_subject
 from priorscope.core.statistics import in_units
 from priorscope.engine.question import Question
 from priorscope.engine.run import engine, make_plan, rounds_for
+from priorscope.engine.sets import engine_for, plan_for
 from priorscope.engine.tally import Precision
 
 _UNSEEN = (
@@ -40,7 +42,8 @@ class Sensitivity(Result):
     def influential(self, *, structural: bool = False) -> pd.DataFrame:
         """Hyperparameters ranked by their largest scaled derivative, with the statistic that it belongs to.
 
-        ``total`` is the sum of absolute scaled derivatives. ``structural`` adds non-centred sites' arguments.
+        ``total`` is the sum of absolute scaled derivatives. ``structural`` adds what is not ranked by default:
+        non-centred sites' arguments, and one model's part of a prior that several share.
         """
         return self._rank("hyper", "statistic", structural)
 
@@ -125,6 +128,21 @@ def select_hypers(model: Model, hypers: str | Iterable[str] | None) -> tuple[lis
     return entries, np.array([hypers is None and space.owners[at] in model.definition.structural for at in entries])
 
 
+def _columns(
+    subject: Subject, hypers: str | Iterable[str] | None
+) -> tuple[list[str], list[tuple[int, ...]], np.ndarray]:
+    """The Jacobian's labels, the entries of θ that each moves, and which stay out of the rankings."""
+    if isinstance(subject, Model):
+        entries, structural = select_hypers(subject, hypers)
+        return [subject.space.labels[at] for at in entries], [(at,) for at in entries], structural
+    columns = subject.space.columns(subject.theta, [hypers] if isinstance(hypers, str) else hypers)
+    if not columns:
+        raise ValueError("There is no hyperparameter to differentiate in.")
+    structure = subject.definition.structural if hypers is None else ()
+    hidden = [unranked or subject.space.owners[moved[0]] in structure for moved, unranked in columns.values()]
+    return list(columns), [moved for moved, _ in columns.values()], np.array(hidden)
+
+
 def sensitivity(
     model_or_fit: Any,
     statistics: str | Iterable[str] | None = None,
@@ -143,7 +161,8 @@ def sensitivity(
     Parameters
     ----------
     model_or_fit
-        A model; or a fit of ours, a NumPyro ``MCMC`` or ArviZ draws, which are then used with no refit.
+        A model; or a fit of ours, a NumPyro ``MCMC`` or ArviZ draws, which are then used with no refit; or models by
+        name, for ``log_bayes_factor(a,b)`` and ``model_probability(a)``.
     model
         The model that ArviZ draws, or a loaded fit, came from.
     hypers
@@ -164,21 +183,23 @@ def sensitivity(
                 "A fit's draws are used as they are. To set method, draws or estimator='pathwise', pass the model."
             )
         given = existing_draws(model_or_fit, model)
-    model = given.model if given else require_model(model_or_fit, "sensitivity")
-    parsed, space = model.statistics(statistics), model.space
-    entries, structural = select_hypers(model, hypers)
-    question = Question(parsed, tuple((at,) for at in entries))
-    if given:
-        plan = make_plan(model, question, "nuts", estimator, *given.draws.z.shape[:2])
-    else:
-        plan = make_plan(model, question, method, estimator)
+    subject = given.model if given else as_subject(model_or_fit, "sensitivity")
+    parsed, (labels, directions, structural) = subject.statistics(statistics), _columns(subject, hypers)
+    question = Question(parsed, tuple(directions))
     target = between(precision, "precision", 0)
-    hyper_units = model.hyper_units()[entries]
+    hyper_units = subject.hyper_units()[[moved[0] for moved in directions]]
     # Structure is not ranked, so its derivatives do not set the effort.
     effort = rounds_for(draws, Precision(target, np.where(structural, 0.0, hyper_units), min_rounds=2))
 
-    with engine(plan, seed=seed, progress=progress, title="sensitivity", total=1) as running:
-        estimates = running.reduce(model.theta, given) if given else running.evaluate(model.theta[None], effort)
+    options: dict[str, Any] = {"seed": seed, "progress": progress, "title": "sensitivity", "total": 1}
+    if given:
+        with engine(
+            make_plan(given.model, question, "auto", estimator, *given.draws.z.shape[:2]), **options
+        ) as reducing:
+            estimates = reducing.reduce(subject.theta, given)
+    else:
+        with engine_for(plan_for(subject, question, method, estimator), **options) as running:
+            estimates = running.evaluate(subject.theta[None], effort)
     estimate, mcse, unit = estimates.estimate[0], estimates.mcse[0], estimates.unit[0]
     scaled, scaled_mcse = (in_units(array[:, 1:] * hyper_units, unit[:, None]) for array in (estimate, mcse))
     grid = ("statistic", "hyper")
@@ -194,6 +215,6 @@ def sensitivity(
         "structural": ("hyper", structural),
         **diagnostics(estimates),
     }
-    coords = {"statistic": [statistic.label for statistic in parsed], "hyper": [space.labels[at] for at in entries]}
-    used = "exact" if estimates.method[0] == "exact" else plan.estimator
-    return Sensitivity(record(model, seed, variables, coords, estimator=used, title="Prior sensitivity"))
+    coords = {"statistic": [statistic.label for statistic in parsed], "hyper": labels}
+    used = "exact" if estimates.method[0] == "exact" else "score" if estimator == "auto" else estimator
+    return Sensitivity(record(subject, seed, variables, coords, estimator=used, title="Prior sensitivity"))

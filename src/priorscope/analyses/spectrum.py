@@ -14,12 +14,13 @@ from priorscope.analyses.survey import Settings, surveying
 from priorscope.analyses.text import MAX_ROWS, number, table, with_error
 from priorscope.core.checks import within
 from priorscope.core.labels import quote
-from priorscope.core.model import Model, require_model
+from priorscope.core.model import Model
+from priorscope.core.model_set import Subject, as_subject
 from priorscope.core.runtime import float64, one_blas_thread
 
 MAX_PRIORS = 16
 _PATH_PROBES, _STEP = np.linspace(0, 1, 129)[:, None], 1e-6
-_REFERENCES = {"mean": 0.0, "quantile": 0.0, "probability": 0.5}
+_REFERENCES = {"mean": 0.0, "quantile": 0.0, "probability": 0.5, "log_bayes_factor": 0.0, "model_probability": 0.5}
 
 Prior = Mapping[str, Any]
 
@@ -75,7 +76,7 @@ class Spectrum(Manifold):
 
 @float64()
 def spectrum(
-    model: Model,
+    model: Subject | Mapping[str, Model],
     priors: Sequence[Prior] | Mapping[str, Prior] | Callable[[float], Prior],
     statistics: str | Iterable[str] | None = None,
     tolerance: float = 0.02,
@@ -97,7 +98,8 @@ def spectrum(
     options
         ``seed``, ``progress`` and the other options of ``manifold``.
     """
-    parsed = require_model(model, "spectrum").statistics(statistics)
+    model = as_subject(model, "spectrum")
+    parsed = model.statistics(statistics)
     settings = Settings.of(tolerance, options)
     if callable(priors):
         chart = _path(model, priors, name or "position", (0, 1) if limits is None else limits)
@@ -120,12 +122,12 @@ def spectrum(
     return Spectrum(data.assign_coords(coords).assign_attrs(axes=axes))
 
 
-def _theta(model: Model, prior: Any, where: str) -> np.ndarray:
+def _theta(model: Subject, prior: Any, where: str) -> np.ndarray:
     with within(where):
         return model.with_prior(prior).theta
 
 
-def _scenarios(model: Model, priors: Any) -> tuple[list[str], np.ndarray]:
+def _scenarios(model: Subject, priors: Any) -> tuple[list[str], np.ndarray]:
     if not isinstance(priors, Mapping | list | tuple) or not 2 <= len(priors) <= MAX_PRIORS:
         raise ValueError(
             f"A spectrum needs a list of 2 to {MAX_PRIORS} priors, or a function. Write the baseline as {{}}."
@@ -134,7 +136,7 @@ def _scenarios(model: Model, priors: Any) -> tuple[list[str], np.ndarray]:
     return list(map(str, named)), np.array([_theta(model, prior, f"Prior {name}") for name, prior in named.items()])
 
 
-def _mix(model: Model, names: list[str], corners: np.ndarray) -> Chart:
+def _mix(model: Subject, names: list[str], corners: np.ndarray) -> Chart:
     """Valid sets are convex, so every mix of valid priors is valid."""
     size, entries = len(names) - 1, _moving(corners)
     labels = ("weight",) if size == 1 else tuple(f"weight[{quote(name)}]" for name in names[1:])
@@ -149,7 +151,7 @@ def _mix(model: Model, names: list[str], corners: np.ndarray) -> Chart:
     return _chart(model, region, entries, priors, lambda x: np.tile(slopes, (len(x), 1, 1)))
 
 
-def _path(model: Model, path: Callable[[float], Prior], name: str, limits: Any) -> Chart:
+def _path(model: Subject, path: Callable[[float], Prior], name: str, limits: Any) -> Chart:
     low, high = read_limits(name, limits)[:, None]
     region = Region((name,), low, high, np.zeros(1, bool))
 
@@ -171,7 +173,7 @@ def _moving(thetas: np.ndarray) -> np.ndarray:
 
 
 def _chart(
-    model: Model,
+    model: Subject,
     region: Region,
     entries: np.ndarray,
     priors: Callable[[np.ndarray], np.ndarray],

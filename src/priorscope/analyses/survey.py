@@ -16,9 +16,11 @@ from priorscope.analyses.scales import scale_of, to_emulated, with_guides
 from priorscope.core.checks import between, whole_number
 from priorscope.core.labels import unknown
 from priorscope.core.model import Model
+from priorscope.core.model_set import Subject
 from priorscope.core.statistics import Statistic
 from priorscope.engine.question import Question
-from priorscope.engine.run import ROUND_DRAWS, Engine, engine, make_plan, rounds_for
+from priorscope.engine.run import ROUND_DRAWS, Engine, rounds_for
+from priorscope.engine.sets import SetEngine, engine_for, plan_for
 from priorscope.engine.tally import OK, Estimates, Precision
 
 MAX_STATISTICS, MAX_FITS = 1000, 2000
@@ -64,7 +66,7 @@ class Survey:
         chart: Chart,
         statistics: tuple[Statistic, ...],
         settings: Settings,
-        running: Engine,
+        running: Engine | SetEngine,
         bounds: Sequence[Sequence[float]] | None,
     ) -> None:
         self.model, self.chart, self.statistics, self.settings = running.plan.model, chart, statistics, settings
@@ -155,7 +157,7 @@ class Survey:
 
 @contextmanager
 def surveying(
-    model: Model,
+    model: Subject,
     chart: Chart,
     statistics: tuple[Statistic, ...],
     settings: Settings,
@@ -170,10 +172,13 @@ def surveying(
     gradients = settings.gradients and len(chart.directions) <= _MAX_DIRECTIONS
     question = Question(with_guides(statistics), chart.directions if gradients else (), covariance=True)
     # With many rows to a parameter, draws are dear, but the posterior is near normal and controls make few suffice.
-    dear = model.footprint.per_draw >= _MANY_ROWS and model.density.size <= _FEW_PARAMETERS and settings.draws is None
-    plan = make_plan(model, question, settings.method, settings.estimator, draws=ROUND_DRAWS // (1 + dear))
+    members = [model] if isinstance(model, Model) else model.models.values()
+    dear = settings.draws is None and all(
+        each.footprint.per_draw >= _MANY_ROWS and each.density.size <= _FEW_PARAMETERS for each in members
+    )
+    plan = plan_for(model, question, settings.method, settings.estimator, draws=ROUND_DRAWS // (1 + dear))
     budget = settings.max_fits or int(np.clip(64 * len(chart.region.labels), 160, 400))
-    with engine(plan, seed=settings.seed, progress=settings.progress, title=title) as running:
+    with engine_for(plan, seed=settings.seed, progress=settings.progress, title=title) as running:
         survey = Survey(chart, statistics, settings, running, bounds)
         survey.learn(budget, gradients=gradients)
         yield survey

@@ -9,10 +9,12 @@ from priorscope.analyses.result import Result, diagnostics, record
 from priorscope.analyses.text import MAX_ROWS, table, with_error
 from priorscope.core.checks import between
 from priorscope.core.hypers import as_columns
-from priorscope.core.model import Model, require_model
+from priorscope.core.model import Model
+from priorscope.core.model_set import Subject, as_subject
 from priorscope.core.statistics import Statistic
 from priorscope.engine.question import Question
-from priorscope.engine.run import Engine, engine, make_plan, rounds_for
+from priorscope.engine.run import rounds_for
+from priorscope.engine.sets import engine_for, plan_for
 from priorscope.engine.tally import Estimates, Precision
 
 MAX_SWEEP_ENTRIES = 2**27  # priors times statistics
@@ -62,7 +64,7 @@ class Sweep(Result):
 
 
 def sweep(
-    model: Model,
+    model: Subject | Mapping[str, Model],
     priors: Mapping[str, Any],
     statistics: str | Iterable[str] | None = None,
     *,
@@ -88,8 +90,9 @@ def sweep(
         Priors per compiled call. By default it suits the device.
     """
     effort = rounds_for(draws, Precision(between(precision, "precision", 0)))
+    model = as_subject(model, "sweep")
     return run_sweep(
-        require_model(model, "sweep"),
+        model,
         priors,
         model.statistics(statistics),
         lambda running, thetas: running.evaluate(thetas, effort),
@@ -102,10 +105,10 @@ def sweep(
 
 
 def run_sweep(
-    model: Model,
+    model: Subject,
     priors: Mapping[str, Any],
     parsed: tuple[Statistic, ...],
-    evaluate: Callable[[Engine, np.ndarray], Estimates],
+    evaluate: Callable[[Any, np.ndarray], Estimates],
     method: str = "auto",
     **options: Any,
 ) -> Sweep:
@@ -118,10 +121,10 @@ def run_sweep(
             f"{count:,} priors by {max(len(parsed), len(varied)):,} statistics or hyperparameters is more than the "
             f"limit of {MAX_SWEEP_ENTRIES:,} entries. Split the sweep."
         )
-    plan = make_plan(model, Question(parsed), method)
+    plan = plan_for(model, Question(parsed), method)
 
     parts, settings = [], []
-    with engine(plan, total=count, **options) as running:
+    with engine_for(plan, total=count, **options) as running:
         for start in range(0, count, running.block_length):
             block = {label: column[start : start + running.block_length] for label, column in columns.items()}
             thetas = model.space.assign(np.tile(model.theta, (min(running.block_length, count - start), 1)), block)

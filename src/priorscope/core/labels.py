@@ -131,6 +131,11 @@ class Block:
         names = (coordinate_label(axis[int(at)]) for axis, at in zip(self.axes, index, strict=True))
         return f"{quote(self.name)}[{','.join(names)}]"
 
+    def labels(self) -> list[str]:
+        """The label of every entry."""
+        names = itertools.product(*(map(coordinate_label, axis) for axis in self.axes))
+        return [f"{quote(self.name)}[{','.join(entry)}]" for entry in names] if self.axes else [quote(self.name)]
+
     def locate(self, coordinates: Sequence[str]) -> int | None:
         """The flat index of the entry with these coordinate names, if there is one."""
         names: Sequence[Any] = [tuple(coordinates)] if len(self.axes) == 1 < len(coordinates) else coordinates

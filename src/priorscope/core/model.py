@@ -120,10 +120,15 @@ class Model:
     @float64()
     def with_prior(self, changes: Mapping[str, Any]) -> Self:
         """A new model with these hyperparameters. Keys are whole names or element labels; a scalar broadcasts."""
-        model = copy.copy(self)
-        model.theta = self.space.assign(self.theta, changes)
-        if fault := self.definition.fault(model.theta):
+        theta = self.space.assign(self.theta, changes)
+        if fault := self.definition.fault(theta):
             raise ValueError(f"The prior is not valid: {fault}.")
+        return self.at(theta)
+
+    def at(self, theta: np.ndarray) -> Self:
+        """The model whose baseline is the valid vector θ."""
+        model = copy.copy(self)
+        model.theta = theta
         return model
 
     @float64()
@@ -251,16 +256,21 @@ class Model:
             return means_of([block for name, block in self.quantities.items() if name not in self.definition.minor])
         statistics = parse_statistics(requests, self.quantities)
         if any(statistic.kind == "log_evidence" for statistic in statistics):
-            self._require_proper_prior()
+            self.require_evidence()
         return statistics
 
     @float64()
-    def _require_proper_prior(self) -> None:
-        """Refuse a prior whose density does not fall off along some unconstrained coordinate."""
+    def require_evidence(self) -> None:
+        """Refuse a model that has no evidence."""
         if self.density.normalised is False:
             raise ValueError("A powered prior is not normalised, so there is no evidence. Leave log_evidence out.")
         if self.density.estimated:
             raise ValueError("This model's likelihood is only estimated, so it has no evidence. Leave that out.")
+        self.require_proper_prior("there is no evidence")
+
+    @float64()
+    def require_proper_prior(self, consequence: str) -> None:
+        """Refuse a prior whose density does not fall off along some unconstrained coordinate."""
         if self.definition.domains_complete:
             return
         start, hypers = self.definition.start, self.space.unflatten(self.theta)
@@ -277,9 +287,7 @@ class Model:
                 heights = [log_prior(at, sign * offset) for offset in (200.0, 400.0, 1e12)]
                 heights = heights if math.isfinite(heights[2]) else heights[:2]
                 if math.isfinite(heights[-1]) and heights[-1] >= heights[-2] - 1e-9:
-                    raise ValueError(
-                        f"The prior of {name!r} is improper, so there is no evidence. Give it a proper prior."
-                    )
+                    raise ValueError(f"The prior of {name!r} is improper, so {consequence}. Give it a proper prior.")
             first += math.prod(shape)
 
     @float64()

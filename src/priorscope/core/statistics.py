@@ -11,7 +11,10 @@ from scipy import special
 
 from priorscope.core.labels import Block, resolve, split_commas, top_level, unknown
 
-Kind = Literal["mean", "sd", "var", "quantile", "probability", "log_evidence"]
+Kind = Literal[
+    "mean", "sd", "var", "quantile", "probability", "log_evidence", "log_bayes_factor", "model_probability", "log_odds"
+]
+PROBABILITIES = ("probability", "model_probability")
 
 MAX_STATISTICS = 100_000
 # Errors in a probability are judged on the probit scale within this distance of 0 and 1.
@@ -38,6 +41,10 @@ class Statistic:
     index: int = 0  # into the flattened quantity
     level: float = 0.0  # a quantile's probability, or a probability's threshold
     comparison: str = ""
+    models: tuple[int, ...] = ()  # places in a set of models
+
+
+LOG_EVIDENCE = Statistic("log_evidence", "log_evidence")
 
 
 def parse_statistics(requests: str | Iterable[str], quantities: Mapping[str, Block]) -> tuple[Statistic, ...]:
@@ -63,7 +70,7 @@ def statistic_units(kinds: Sequence[str], value: np.ndarray, sd: np.ndarray) -> 
     kind = np.asarray(kinds)
     probit = special.ndtri(np.clip(value, PROBABILITY_FLOOR, 1 - PROBABILITY_FLOOR))
     return np.select(
-        [kind == "var", kind == "probability", kind == "log_evidence"],
+        [kind == "var", np.isin(kind, PROBABILITIES), kind == "log_evidence"],
         [2 * sd**2, np.exp(-0.5 * probit**2) / math.sqrt(2 * math.pi), 1.0],
         sd,
     )
@@ -88,6 +95,8 @@ def _parse(request: str, quantities: Mapping[str, Block]) -> list[Statistic]:
     call = re.fullmatch(r"\s*(\w+)\s*\((.*)\)\s*", request, re.DOTALL)
     if not call:
         raise ValueError(f"Cannot read the statistic {request!r}. Write one of: {_FORMS}.")
+    if call[1] in ("log_bayes_factor", "model_probability"):
+        raise ValueError(f"{request!r} compares models. Pass them by name, as in {{'small': a, 'large': b}}.")
     if call[1] not in _KINDS:
         raise ValueError(f"{unknown('statistic', call[1], _KINDS)} In {request!r}; the forms are {_FORMS}.")
     name, level, comparison = _arguments(call[1], call[2], request)

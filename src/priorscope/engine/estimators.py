@@ -229,7 +229,7 @@ class Reducer:
                 self._origin
             )
             return jnp.broadcast_to(jnp.append(level, slope), columns.shape)
-        if name == "auto" and draws.log_evidence is not None:
+        if name in ("auto", "smc", "importance") and draws.log_evidence is not None:
             levels = draws.log_evidence
         elif name == "chib" and density.gibbs and (ordinate := density.gibbs.ordinate):
             # Chib (1995), at the draws' mean, with the ordinate averaged over the sweeps that could lead there.

@@ -11,7 +11,8 @@ from priorscope.core.density import Arrays
 from priorscope.core.model import Model
 from priorscope.core.runtime import float64
 from priorscope.engine.programs import kept_program
-from priorscope.engine.tally import MAX_CHAIN_TIME, MAX_DIVERGENT
+from priorscope.engine.question import Question
+from priorscope.engine.tally import MAX_CHAIN_TIME, MAX_DIVERGENT, Estimates, Tally
 from priorscope.numerics.batching import bounded_map
 from priorscope.numerics.chains import BATCHES, Draws, Mixing, batches_per_chain, in_batches, mixing, with_gradients
 from priorscope.numerics.continuity import has_jump, has_wall
@@ -27,6 +28,13 @@ class Given(NamedTuple):
     method: str
     converged: bool
     shown: Any  # z of the draws that the user sees; ``draws`` may be padded or cut to whole batches
+
+    def run(self) -> Estimates:
+        """The diagnostics alone."""
+        tally = Tally(1, Question(), *self.draws.z.shape[:2])
+        tally.add(np.zeros(1, int), None, jax.tree.map(np.atleast_1d, self.mixing))
+        found = tally.estimates(np.ones(1, bool), np.array([self.method]), np.array([self.converged]))
+        return found._replace(draws=np.array([self.shown[..., 0].size]))
 
 
 @float64()

@@ -83,6 +83,18 @@ class Engine:
         self._seed, self._batch_size = seed, batch_size
         self._pipelines: dict[tuple[Any, ...], Pipeline] = {}
 
+    def beside(self, plan: Plan, bar: tqdm) -> "Engine":
+        """An engine for another plan, on the same threads."""
+        return Engine(plan, self._seed, self._batch_size, self.pool, bar)
+
+    def prepare(self, jobs: int) -> None:
+        """Start compiling the first sampler, so that other work can overlap with it."""
+        (method, effort), theta = self.plan.ladder[0], self.plan.model.theta
+        if method != "smc":
+            self._pipeline(
+                self.plan.stages(method), Job(theta, stream_key(0, theta, 0, 0), effort), self._chunk_size(jobs)
+            )
+
     @property
     def block_length(self) -> int:
         """How many priors to pass to ``evaluate`` at a time so that memory stays flat."""
@@ -97,12 +109,12 @@ class Engine:
         """
         return self._climb(thetas, precision, lambda outputs: None, series)[0]
 
-    def sample(self, theta: np.ndarray) -> tuple[Estimates, Given]:
-        """The diagnostics and draws of one round at one prior."""
+    def sample(self, theta: np.ndarray) -> Given:
+        """The draws of one round at one prior."""
         estimates, sampled = self._climb(theta[None], Precision(math.inf), lambda outputs: outputs["sample"])
         draws, mixing = jax.tree.map(lambda array: array[0], sampled)
         method, converged = str(estimates.method[0]), bool(estimates.status[0] == OK)
-        return estimates, Given(self.plan.model, draws, mixing, method, converged, draws.z)
+        return Given(self.plan.model, draws, mixing, method, converged, draws.z)
 
     def reduce(self, theta: np.ndarray, given: Given) -> Estimates:
         """Estimates from draws that were made earlier."""
@@ -194,6 +206,11 @@ class Engine:
 
         return Clouds(settle)
 
+    def _pipeline(self, stages: list[Stage], example: Job, size: int) -> Pipeline:
+        if (key := (size, *(stage.identity for stage in stages))) not in self._pipelines:
+            self._pipelines[key] = Pipeline(self.plan.model, stages, example, size, self.pool)
+        return self._pipelines[key]
+
     def _dispatch(
         self, stages: list[Stage], jobs: Sequence[Job], keep: Callable[[Any], Any]
     ) -> Iterator[tuple[slice, Any]]:
@@ -201,9 +218,7 @@ class Engine:
         if not jobs:
             return
         size = self._chunk_size(len(jobs))
-        if (key := (size, *(stage.identity for stage in stages))) not in self._pipelines:
-            self._pipelines[key] = Pipeline(self.plan.model, stages, jobs[0], size, self.pool)
-        pipeline = self._pipelines[key]
+        pipeline = self._pipeline(stages, jobs[0], size)
         limit = 8 * cores() if jax.default_backend() == "cpu" else 2
         flying: deque[tuple[slice, Future[Any]]] = deque()
         for start in range(0, len(jobs), size):

@@ -10,6 +10,7 @@ from priorscope.core.blocks import Conditional, Hamiltonian, complete
 from priorscope.core.model import Model
 from priorscope.engine.question import Question
 from priorscope.numerics.chains import Draws, Effort, with_gradients
+from priorscope.numerics.gaussian import Gaussian
 from priorscope.numerics.gibbs import sample_gibbs
 from priorscope.numerics.laplace import Start, laplace_start, scatter
 from priorscope.numerics.mixture import Mixture, Proposal
@@ -146,7 +147,9 @@ class Posterior:
     def _prior(self, stand_in: Start | None) -> Proposal:
         if stand_in is None:
             return Proposal(lambda key: self._density.draw_prior(key, self._hypers, self._data), self._log_prior)
-        mixture = Mixture.of(stand_in.approximation, stand_in.rival)
+        # A funnel's mode is deep in its neck, far from its mass, so the model's valid point has a part too.
+        around_origin = Gaussian.diagonal(self._origin, jnp.ones_like(self._origin))
+        mixture = Mixture.of(stand_in.approximation, stand_in.rival, around_origin)
         return Proposal(mixture.draw, mixture.log_density)
 
     def scout(self, stand_in: Start | None = None) -> jax.Array:

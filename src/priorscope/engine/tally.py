@@ -27,6 +27,11 @@ def has_mixed(mixing: Mixing, draws: int) -> Any:
     return mixed & ~(pareto_k > MAX_PARETO_K) & ~(bias > MAX_BIAS)
 
 
+def probit_unit_error(value: np.ndarray, mcse: np.ndarray, unit: np.ndarray) -> np.ndarray:
+    """The relative error of a probability's unit."""
+    return np.abs(special.ndtri(value.clip(PROBABILITY_FLOOR, 1 - PROBABILITY_FLOOR))) * mcse / unit
+
+
 def split_rhat(chain_time: Any, chain_length: int) -> Any:
     return np.sqrt(1 + np.maximum(chain_time - 1, 0) / (chain_length / 2))
 
@@ -65,7 +70,22 @@ class Estimates(NamedTuple):
         fields: list[Any] = [None if field[0] is None else np.concatenate(field) for field in zip(*parts, strict=True)]
         return cls(*fields)
 
-    def take(self, priors: np.ndarray) -> "Estimates":
+    def with_runs(self, runs: "list[Estimates]") -> "Estimates":
+        """These estimates, with the worst diagnostics and the total effort of several runs at each prior."""
+
+        def every(name: str) -> np.ndarray:
+            return np.array([getattr(run, name) for run in runs])
+
+        worst_first = (INVALID, FAILED, UNRESOLVED)
+        return self._replace(
+            status=np.select([(every("status") == status).any(0) for status in worst_first], worst_first, OK),
+            method=np.array([" and ".join(dict.fromkeys(methods)) for methods in every("method").T]),
+            ess=np.fmin.reduce(every("ess")),
+            **{name: every(name).sum(0) for name in ("draws", "divergences")},
+            **{name: np.fmax.reduce(every(name)) for name in ("rhat", "pareto_k", "bias")},
+        )
+
+    def take(self, priors: Any) -> "Estimates":
         fields: list[Any] = [None if field is None else field[priors] for field in self]
         return Estimates(*fields)
 
@@ -141,8 +161,7 @@ class Tally:
             powers * np.sqrt(self._per_round(self._per_round(self._sd_noise))),
             self._question.select("probability"),
         )
-        probit = special.ndtri(self._mean[:, rows, 0].clip(PROBABILITY_FLOOR, 1 - PROBABILITY_FLOOR))
-        error[:, rows] = np.abs(probit) * mcse[:, rows] / unit[:, rows]
+        error[:, rows] = probit_unit_error(self._mean[:, rows, 0], mcse[:, rows], unit[:, rows])
         return error
 
     def rounds_wanted(self, precision: Precision) -> np.ndarray:

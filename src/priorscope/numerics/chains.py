@@ -38,7 +38,7 @@ class Draws(NamedTuple):
     tangents: jax.Array | None = None  # (..., d, directions): pathwise derivatives of z
     rival: jax.Array | None = None  # where the second mode is, if there is one and its place is known
     log_evidence: jax.Array | None = None  # per batch, from a method that gives it as a by-product
-    degenerate: jax.Array | None = None  # whether particles are too inbred for their errors to be measured
+    degenerate: jax.Array | None = None  # whether particles are inbred, or stuck at the edge of a tail
     pareto_k: jax.Array | None = None  # of importance weights
     bias: jax.Array | None = None  # of an approximation: the worst in a coordinate's mean or sd, in sds
 

@@ -67,7 +67,9 @@ def laplace_start(log_parts: LogParts, origin: jax.Array, key: jax.Array, chains
         waiting = ~searches.done & ((_LEAPS == 0) | (iteration < _LEAP_ITERATIONS))
         return waiting.any() & (iteration < _MAX_ITERATIONS)
 
-    advance = jax.vmap(lambda search: _advance(log_parts, search, noise[1], footprint * len(_LEAPS)))
+    # A leap is at least one prior sd along every axis, as a short one finds nothing new.
+    direction = jnp.sign(noise[1]) + noise[1] / 2
+    advance = jax.vmap(lambda search: _advance(log_parts, search, direction, footprint * len(_LEAPS)))
     _, found = jax.lax.while_loop(
         unfinished,
         lambda state: (state[0] + 1, advance(state[1])),

@@ -30,6 +30,9 @@ _MAX_STAGES, _MAX_STEPS = 300, 16
 _LEAST_LOG_RISE = -700.0
 _DEFENCE = 0.1  # the prior's share in the reference, which bounds the weights where the mixture is thin
 _MAX_LOG_ERROR = 0.3  # past this, so few founders have descendants that the error itself is unreliable
+# Particles that the reference could hardly have drawn, and that the moves leave there, are the edge of a tail that
+# goes on beyond them, such as a funnel's neck. Of the _THINNEST such particles, this share may stay.
+_THINNEST, _MAX_STUCK = 48, 0.08
 
 Ends = Callable[[jax.Array], jax.Array]  # z -> the log densities of the source and the target
 # (key, z, log ratios, temperature, log step) -> z, log ratios, acceptance, diverging
@@ -46,6 +49,7 @@ class _Population(NamedTuple):
     log_evidence: jax.Array
     founders: jax.Array  # the batch of first particles that each descends from
     shares: jax.Array  # of the weight, by founders' batch
+    stuck: jax.Array  # of the particles where the source is thinnest, the share that the last moves left there
 
 
 def _ratio(ends: Ends, z: jax.Array) -> jax.Array:
@@ -59,6 +63,11 @@ def _between(ends: Ends, temperature: jax.Array) -> LogDensity:
         return jnp.where(temperature < 1, (1 - temperature) * source, 0.0) + temperature * target
 
     return log_density
+
+
+def _persistence(before: jax.Array, after: jax.Array) -> jax.Array:
+    highest, places = jax.lax.top_k(before, _THINNEST)
+    return jnp.mean(after[places] >= highest[-1], dtype=float)
 
 
 def _temper(
@@ -95,12 +104,13 @@ def _temper(
             now.log_evidence + logsumexp(log_weights) - math.log(len(z)),
             now.founders[parents],
             jnp.zeros(batches).at[now.founders].add(weights),
+            _persistence(first[1], ratios),
         )
 
     zero, ratios = jnp.zeros(()), bounded_map(lambda z: _ratio(ends, z), z, footprint)
     founders = jnp.arange(len(z)) * batches // len(z)
     first = _Population(
-        z, ratios, jnp.zeros(len(z), bool), zero, zero, jnp.zeros((), int), zero, founders, jnp.zeros(batches)
+        z, ratios, jnp.zeros(len(z), bool), zero, zero, jnp.zeros((), int), zero, founders, jnp.zeros(batches), zero
     )
     return jax.lax.while_loop(
         lambda now: (now.temperature < 1) & (now.stage < _MAX_STAGES) & jnp.isfinite(now.log_evidence), stage, first
@@ -205,8 +215,10 @@ def sample_smc(
     z = jnp.where(jnp.isfinite(final.log_evidence), final.z, np.nan).reshape(*shape, size)
     # The variance estimator of Chan and Lai, with founders in batches.
     influence = batches * final.shares - 1
+    inbred = influence.std() > _MAX_LOG_ERROR * math.sqrt(batches)
+    stranded = (final.ratios.max() - final.log_evidence > math.log(4 * len(first))) & (final.stuck > _MAX_STUCK)
     return with_gradients(log_density, z, has_wall(log_density, z, footprint), footprint)._replace(
         diverging=final.diverging.reshape(shape),
         log_evidence=final.log_evidence + influence,
-        degenerate=(final.temperature < 1) | (influence.std() > _MAX_LOG_ERROR * math.sqrt(batches)),
+        degenerate=(final.temperature < 1) | inbred | stranded,
     )

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from priorscope.core.labels import choose
-from priorscope.plots.canvas import BLUE, RED, Plot, open_frame, panels, plain, warn
+from priorscope.plots.canvas import BLUE, GREY, RED, Plot, open_frame, panels, plain, warn
 
 
 def plot_draws(series: np.ndarray, labels: Sequence[str], converged: bool) -> Plot:
@@ -25,6 +25,36 @@ def plot_draws(series: np.ndarray, labels: Sequence[str], converged: bool) -> Pl
             open_frame(axes)
             axes.tick_params(labelsize=8)
     grid[-1, 1].set_xlabel("draw")
+    if not converged:
+        warn(figure, "Unresolved: the chains did not converge")
+    return figure
+
+
+def plot_updates(prior: np.ndarray, posterior: np.ndarray, labels: Sequence[str], converged: bool) -> Plot:
+    """Each quantity's prior and posterior density, from draws shaped (chain, draw, quantity).
+
+    The view is the posterior's, widened by a few of its widths toward the prior, which may be vastly wider.
+    """
+    figure, grid = panels(len(labels), 3.4, 2.3)
+    for at, (axes, label) in enumerate(zip(grid, labels, strict=True)):
+        before, after = (draws[..., at][np.isfinite(draws[..., at])] for draws in (prior, posterior))
+        if len(before) and len(after):
+            (low, high), (far_low, far_high) = np.quantile(after, [0.001, 0.999]), np.quantile(before, [0.01, 0.99])
+            reach = 3 * (high - low)
+            view = np.clip(far_low, low - reach, low), np.clip(far_high, high, high + reach)
+            for draws, limits, name, colour in ((before, view, "prior", GREY), (after, (low, high), "posterior", BLUE)):
+                counts, edges = np.histogram(
+                    draws, int(np.clip(np.mean((draws >= limits[0]) & (draws <= limits[1])) * 40, 8, 30)), limits
+                )
+                axes.stairs(
+                    counts / np.diff(edges) / len(draws), edges, fill=True, alpha=0.55, color=colour, label=name
+                )
+        axes.set_title(plain(label), loc="left", fontsize=10)
+        axes.set_yticks([])
+        axes.locator_params(axis="x", nbins=4)
+        axes.tick_params(labelsize=8)
+        open_frame(axes)
+    grid[0].legend(frameon=False, fontsize=8)
     if not converged:
         warn(figure, "Unresolved: the chains did not converge")
     return figure

@@ -5,7 +5,7 @@ from typing import Any
 
 from priorscope.analyses.result import Result
 from priorscope.reports.content import Section
-from priorscope.reports.sections import claims, derivatives, estimates, surfaces
+from priorscope.reports.sections import claims, derivatives, estimates, model_choice, surfaces
 from priorscope.reports.sections.runs import failed_runs
 
 _DESCRIBERS: dict[str, Callable[[Any, str], Section]] = {
@@ -17,6 +17,10 @@ _DESCRIBERS: dict[str, Callable[[Any, str], Section]] = {
     "manifold": surfaces.describe_manifold,
     "spectrum": surfaces.describe_spectrum,
     "check": claims.describe_check,
+    "comparison": model_choice.describe_comparison,
+    "empirical_bayes": model_choice.describe_empirical_bayes,
+    "prediction": model_choice.describe_prediction,
+    "predictive_check": model_choice.describe_predictive_check,
 }
 _WARNING = "Unresolved: this result did not pass its diagnostics."
 

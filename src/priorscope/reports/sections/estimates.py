@@ -7,9 +7,10 @@ import pandas as pd
 
 from priorscope.analyses.evidence import Evidence
 from priorscope.analyses.fit import Fit
+from priorscope.analyses.result import describe_run
 from priorscope.analyses.sweep import Sweep
-from priorscope.analyses.text import MAX_ROWS, with_error
-from priorscope.reports.content import MAX_PANELS, Figure, Section, Table, estimates, first_of, numbers, words
+from priorscope.analyses.text import MAX_ROWS, number, with_error
+from priorscope.reports.content import MAX_PANELS, Column, Figure, Section, Table, estimates, first_of, numbers, words
 from priorscope.reports.sections.runs import fits_table
 
 
@@ -22,27 +23,40 @@ def describe_fit(fit: Fit, name: str) -> Section:
             words("Quantity", "quantity"),
             estimates("Mean", "mean", "mcse_mean"),
             numbers("Posterior sd", "sd"),
-            numbers("2.5%", "eti95_lb"),
-            numbers("97.5%", "eti95_ub"),
+            Column("95% HDI", lambda row: f"{number(row['hdi95_lb'])} to {number(row['hdi95_ub'])}"),
             numbers("ESS", "ess_bulk"),
             numbers("R-hat", "r_hat"),
+            numbers("Geweke z", "geweke", 2),
         ],
         "± is one Monte Carlo standard error. The sd and the interval are posterior uncertainty.",
     )
     caption = f"Histogram and trace of each chain.{first_of(MAX_ROWS, fit.data.sizes['quantity'], 'quantities')}"
-    return Section(name, fit, "Posterior", tables=[summary], figures=[Figure(f"{name}-chains", caption, fit.plot)])
+    figures = [Figure(f"{name}-chains", caption, fit.plot)]
+    if "prior" in fit.draws.children:
+        figures.append(Figure(f"{name}-prior", "Each prior against its posterior.", partial(fit.plot, "prior")))
+    notes = [describe_run(fit.data)] if "approximation_error" in fit.data else []
+    return Section(name, fit, "Posterior", notes=notes, tables=[summary], figures=figures)
 
 
 def describe_evidence(evidence: Evidence, name: str) -> Section:
     value, mcse = (evidence.data[key].item() for key in ("log_evidence", "mcse"))
+    restriction = evidence.data.attrs.get("restriction", "")
     table = Table(
         f"{name}-value",
-        "The log marginal likelihood under the baseline prior",
+        f"The log marginal likelihood under the baseline prior{restriction}",
         pd.DataFrame({"log_evidence": [value], "mcse": [mcse]}),
         [estimates("Log evidence", "log_evidence", "mcse")],
-        "± is one Monte Carlo standard error." if mcse else "From a closed form.",
+        f"By {evidence.estimator}. ± is one standard error." if mcse else "From a closed form.",
     )
-    return Section(name, evidence, "Evidence", f"The log evidence is {with_error(value, mcse)}.", tables=[table])
+    if restriction:
+        for key in ("log_bayes_factor", "log_bayes_factor_mcse"):
+            table.frame[key] = evidence.data[key].item()
+        table.columns = [
+            *table.columns,
+            estimates("Log Bayes factor for it", "log_bayes_factor", "log_bayes_factor_mcse"),
+        ]
+    finding = f"The log evidence is {with_error(value, mcse)}{restriction}."
+    return Section(name, evidence, "Evidence", finding, tables=[table])
 
 
 def describe_sweep(sweep: Sweep, name: str) -> Section:

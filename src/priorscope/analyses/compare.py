@@ -1,0 +1,281 @@
+"""``compare``: models side by side, by their evidence and by how well they predict."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from priorscope.analyses.result import Result, diagnostics, record
+from priorscope.analyses.sources import Source
+from priorscope.analyses.text import number, table, with_error
+from priorscope.core.checks import whole_number, within
+from priorscope.core.model import Model
+from priorscope.core.model_set import ModelSet, named, require_same_outcomes
+from priorscope.core.outcomes import Outcomes
+from priorscope.core.runtime import float64
+from priorscope.engine.constants import levels, log_constants, require_normalised
+from priorscope.engine.criteria import Criterion, held_out, within_sample
+from priorscope.engine.tally import Estimates, Precision
+
+TITLES = {"loo": "PSIS-LOO", "waic": "WAIC", "dic": "DIC", "heldout": "Held-out score"}
+_EFFORT = Precision(0.005, min_rounds=2, max_rounds=64)
+_DOUBTS = {
+    "loo": "some observations are too influential to leave out by weighting, and could not be refitted",
+    "waic": "some observation's log likelihood has a posterior variance above 0.4; use LOO",
+    "dic": "its effective number of parameters is not positive",
+    "heldout": "some new observation is so unlikely that its density rests on a few draws",
+}
+
+
+class Comparison(Result):
+    """Models side by side.
+
+    ``data`` holds ``log_evidence`` and ``probability``, each with its ``_mcse`` (model); ``log_bayes_factor`` and its
+    ``_mcse`` (model, against); and by (criterion, model) ``elpd``, with its sampling error ``elpd_se`` and Monte
+    Carlo error ``elpd_mcse``, ``deviance``, ``parameters``, ``difference`` from the best, ``difference_se`` and
+    ``reliable``. ``pointwise_loo``, ``pareto_k`` and ``refitted`` are by (model, observation).
+    """
+
+    kind = "comparison"
+
+    @property
+    def converged(self) -> bool:
+        """Whether every fit converged, and LOO and any held-out score can be relied on."""
+        scores = self.data["reliable"].sel(criterion=self.data["criterion"].isin(["loo", "heldout"]))
+        return super().converged and bool(scores.all())
+
+    def summary(self) -> pd.DataFrame:
+        """A row per model: its evidence and probability, and each criterion with its errors."""
+        frame = self.data[["log_evidence", "log_evidence_mcse", "probability", "probability_mcse"]].to_pandas()
+        for name in self.data["criterion"].values:
+            row = self.data.sel(criterion=name)
+            for key in ("elpd", "elpd_se", "elpd_mcse", "parameters", "difference", "difference_se", "reliable"):
+                frame[f"{name}_{key}"] = row[key].values
+        return frame
+
+    def plot(self) -> Any:
+        """Model probabilities, and each criterion's distance from the best, as a matplotlib figure."""
+        from priorscope.plots.comparison import plot_comparison
+
+        return plot_comparison(self.data, TITLES, self.converged)
+
+    def doubts(self) -> list[str]:
+        """A sentence per number that is not to be relied on."""
+        data = self.data
+        failed = [f"{name}: the chains did not converge." for name in data["model"].values[~data["ok"].values]]
+        return failed + [
+            f"{data['model'].values[at]}: {TITLES[name]} is unreliable, as {_DOUBTS[name]}."
+            for name in data["criterion"].values
+            for at in np.flatnonzero(~data["reliable"].sel(criterion=name).values)
+        ]
+
+    def __str__(self) -> str:
+        data, lines = self.data, [f"Comparison of {self.data.attrs['model']}"]
+        if not self.converged:
+            lines.append("UNRESOLVED: see the warnings below.")
+        if np.isfinite(data["probability"]).all():
+            order = np.argsort(-data["probability"].values, kind="stable")
+            ranked = data.isel(model=order, against=order[0])
+            rows = [
+                [
+                    name,
+                    *(
+                        with_error(ranked[key].values[at], ranked[f"{key}_mcse"].values[at])
+                        for key in ("log_evidence", "log_bayes_factor", "probability")
+                    ),
+                ]
+                for at, name in enumerate(ranked["model"].values)
+            ]
+            lines += ["", table(["model", "log evidence", "log Bayes factor", "probability"], rows, "<>>>")]
+        for name in data["criterion"].values:
+            ranked = data.sel(criterion=name).sortby("elpd", ascending=False)
+            columns = ("model", "elpd", "elpd_mcse", "difference", "difference_se", "parameters", "reliable")
+            rows = [
+                [
+                    model,
+                    with_error(elpd, mcse),
+                    with_error(gap, se),
+                    "" if np.isnan(size) else number(size, 3),
+                    "" if sound else "unreliable",
+                ]
+                for model, elpd, mcse, gap, se, size, sound in zip(
+                    *(ranked[key].values for key in columns), strict=True
+                )
+            ]
+            lines += ["", table([TITLES[name], "elpd", "from the best", "parameters", ""], rows, "<>>><")]
+        legend = [
+            "Bayes factors are against the first row. elpd: expected log predictive density; higher is better, and",
+            "deviance is -2 times it. ± is one Monte Carlo error, but in 'from the best' the error over observations.",
+        ]
+        notes = [f"Note: {note}" for note in data.attrs["notes"].splitlines()]
+        return "\n".join([*lines, "", *legend, *(f"Warning: {doubt}" for doubt in self.doubts()), *notes])
+
+
+def as_sources(fits: Any, probabilities: Any, verb: str) -> tuple[dict[str, Source], ModelSet]:
+    """Fits or models by name, which must explain the same outcomes."""
+    if isinstance(fits, ModelSet):
+        own = dict(zip(fits.models, np.exp(fits.log_probabilities), strict=True))
+        fits, probabilities = (
+            fits.models,
+            own if probabilities is None and np.ptp(fits.log_probabilities) else probabilities,
+        )
+    sources = {}
+    for name, each in named(fits, verb).items():
+        with within(name):
+            sources[name] = Source.of(each, None, verb)
+    models = ModelSet({name: source.model for name, source in sources.items()}, probabilities)
+    require_same_outcomes(models.models)
+    return sources, models
+
+
+def require_evidences(models: ModelSet) -> None:
+    for name, model in models.models.items():
+        with within(name):
+            model.require_evidence()
+            require_normalised(model)
+
+
+def weigh(models: ModelSet, seed: int, progress: bool | None) -> tuple[Estimates, np.ndarray, np.ndarray]:
+    """Each model's evidence, and the models' posterior probabilities with their covariance."""
+    # A seed each, as models with the same prior would otherwise share their random numbers.
+    found = Estimates.join(
+        [
+            log_constants(model, model.theta[None], (seed + at) % 2**64, progress, effort=_EFFORT)
+            for at, model in enumerate(models.models.values())
+        ]
+    )
+    level, error = levels(found)
+    probability = special.softmax(level + models.log_probabilities)
+    slopes = np.diag(probability) - np.outer(probability, probability)
+    return found, probability, slopes * error**2 @ slopes
+
+
+def new_outcomes(models: Mapping[str, Model], data: Any) -> dict[str, Outcomes]:
+    """``data`` serves all models, unless it is a mapping by their names."""
+    separate, found = isinstance(data, Mapping) and data.keys() == models.keys(), {}
+    for name, model in models.items():
+        with within(name):
+            found[name] = model.outcomes(data[name] if separate else data)
+    return found
+
+
+@float64()
+def compare(
+    fits: Mapping[str, Any] | ModelSet,
+    heldout: Any = None,
+    *,
+    probabilities: Mapping[str, float] | None = None,
+    draws: int = 4000,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> Comparison:
+    """Bayes factors, posterior model probabilities, PSIS-LOO, WAIC, DIC and held-out scores, with their errors.
+
+    What a model cannot give, such as the evidence under an improper prior, is left out with a note that says why.
+
+    Parameters
+    ----------
+    fits
+        Fits or models by name. They must explain the same outcomes.
+    heldout
+        New data with their outcomes, as for ``predict``; or a mapping of such data by model name.
+    probabilities
+        The models' prior probabilities, by name. They are equal by default.
+    draws
+        For each model that is not fitted yet.
+    """
+    sources, models = as_sources(fits, probabilities, "compare")
+    seed, notes = whole_number(seed, "seed", 0, 2**64), list(models.definition.notes)
+    fresh = {} if heldout is None else new_outcomes(models.models, heldout)
+    for name, outcomes in fresh.items():
+        with within(name):
+            _require_new(outcomes, models.models[name].outcomes())
+    try:
+        require_evidences(models)
+    except ValueError as error:
+        notes.append(unweighed := f"There are no Bayes factors. {error}")
+    else:
+        unweighed = ""
+    obstacles = [
+        f"{name}: {why}"
+        for name, model in models.models.items()
+        if isinstance(why := model.outcomes().law.log_terms, str)
+    ]
+    notes += [f"There is no LOO, WAIC or DIC. {obstacle}" for obstacle in obstacles[:1]]
+    if unweighed and obstacles and not fresh:
+        raise ValueError(f"There is nothing to compare these models by. {' '.join(notes[-2:])}")
+
+    scores: list[dict[str, Criterion]] = []
+    runs, details = [], []
+    for name, source in sources.items():
+        z, run = source.draws(draws, seed, progress)
+        runs.append(run)
+        scores.append({})
+        if not obstacles:
+            scores[-1], *detail = within_sample(source.model, z, seed, progress)
+            details.append([scores[-1]["loo"].pointwise, *detail])
+        if fresh:
+            scores[-1]["heldout"] = held_out(source.model, fresh[name], z)
+
+    run, count = Estimates.join(runs), len(sources)
+    (level, mcse), probability, covariance = (
+        np.full((2, count), np.nan),
+        np.full(count, np.nan),
+        np.full((count, count), np.nan),
+    )
+    if not unweighed:
+        found, probability, covariance = weigh(models, seed, progress)
+        (level, mcse), run = levels(found), run.with_runs([run, found])
+    pairs = ("model", "against")
+    variables: dict[str, Any] = {
+        "log_evidence": ("model", level),
+        "log_evidence_mcse": ("model", mcse),
+        "log_bayes_factor": (pairs, level[:, None] - level),
+        "log_bayes_factor_mcse": (pairs, np.hypot(mcse[:, None], mcse) * (1 - np.eye(count))),
+        "prior_probability": ("model", np.exp(models.log_probabilities)),
+        "probability": ("model", probability),
+        "probability_mcse": ("model", np.sqrt(np.diag(covariance))),
+        **diagnostics(run, "model"),
+        **_tabulate(scores, _are_paired(models.models)),
+    }
+    if details and len({len(detail[0]) for detail in details}) == 1:
+        stacked = zip(("pointwise_loo", "pareto_k", "refitted"), zip(*details, strict=True), strict=True)
+        variables |= {key: (("model", "observation"), np.array(rows)) for key, rows in stacked}
+    coords = {"model": list(sources), "against": list(sources), "criterion": np.array(list(scores[0]), str)}
+    return Comparison(record(models, seed, variables, coords, notes="\n".join(notes)))
+
+
+def _require_new(new: Outcomes, own: Outcomes) -> None:
+    new.law.require("log_terms")
+    if new.observed is not None and own.observed is not None and np.array_equal(new.observed, own.observed):
+        raise ValueError("The held-out outcomes are those that the model was fitted to. Give new ones.")
+
+
+def _are_paired(models: Mapping[str, Model]) -> bool:
+    """Whether the models hold their outcomes in one order, as far as is known."""
+    known = [observed for model in models.values() if (observed := model.outcomes().observed) is not None]
+    return all(np.allclose(known[0], other, 1e-6, 0, equal_nan=True) for other in known[1:])
+
+
+def _tabulate(scores: list[dict[str, Criterion]], paired: bool) -> dict[str, Any]:
+    def sampling_error(pointwise: np.ndarray) -> float:
+        return float(np.sqrt(len(pointwise) * pointwise.var(ddof=1))) if len(pointwise) > 1 else np.nan
+
+    rows = []
+    for name in scores[0]:
+        criteria = [each[name] for each in scores]
+        best = max(criteria, key=lambda each: np.nan_to_num(each.pointwise.sum(), nan=-np.inf)).pointwise
+        for pointwise, mcse, parameters, reliable in criteria:
+            total, se = pointwise.sum(), sampling_error(pointwise)
+            # Observations that cannot be matched are taken for independent, which overstates the error.
+            matched = pointwise is best or (paired and len(pointwise) == len(best))
+            gap_se = sampling_error(pointwise - best) if matched else np.hypot(se, sampling_error(best))
+            rows.append([total, se, mcse, -2 * total, parameters, total - best.sum(), gap_se, reliable])
+    names = ("elpd", "elpd_se", "elpd_mcse", "deviance", "parameters", "difference", "difference_se", "reliable")
+    grids = np.reshape(rows, (len(scores[0]), len(scores), len(names))).astype(float).transpose(2, 0, 1)
+    return {
+        name: (("criterion", "model"), grid == 1 if name == "reliable" else grid)
+        for name, grid in zip(names, grids, strict=True)
+    }

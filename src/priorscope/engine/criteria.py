@@ -1,0 +1,137 @@
+"""Predictive criteria from posterior draws, each as an expected log predictive density per observation.
+
+PSIS-LOO and WAIC follow Vehtari, Gelman and Gabry (2017), and DIC follows Spiegelhalter et al. (2002).
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from priorscope.core.model import Model
+from priorscope.core.outcomes import Outcomes
+from priorscope.core.variants import leaving_out
+from priorscope.engine.constants import levels, log_constants
+from priorscope.engine.drawwise import apply_law, mean_error, quantities
+from priorscope.engine.ladder import MAX_DENSE
+from priorscope.engine.tally import MAX_PARETO_K
+from priorscope.numerics.chains import HARMLESS_WEIGHT
+
+MAX_REFITS = 200
+_HELD_ENTRIES = 2**24
+_MAX_WAIC_VARIANCE, _MIN_EFFECTIVE_DRAWS = 0.4, 20
+
+
+class Criterion(NamedTuple):
+    pointwise: np.ndarray
+    mcse: float  # of their sum
+    parameters: float  # the effective number
+    reliable: bool
+
+
+class _Terms:
+    """The log likelihood of each observation at each draw. It is gone through a chunk at a time, more than once."""
+
+    def __init__(self, model: Model, outcomes: Outcomes, z: np.ndarray) -> None:
+        self._compute: Callable[[], Iterable[np.ndarray]] = lambda: apply_law(model, outcomes, "log_terms", z)
+        self.draws, held, sums = len(z), [], None
+        for chunk in self._compute():
+            held += [chunk] if len(z) * chunk.shape[1] <= _HELD_ENTRIES else []
+            found = [
+                chunk.sum(0),
+                chunk.min(0),
+                chunk.max(0),
+                special.logsumexp(chunk, 0),
+                special.logsumexp(-chunk, 0),
+            ]
+            merges = (np.add, np.minimum, np.maximum, np.logaddexp, np.logaddexp)
+            sums = found if sums is None else [merge(*pair) for merge, *pair in zip(merges, sums, found, strict=True)]
+        assert sums is not None
+        self._held, self.mean, self.lowest, self.highest = held, sums[0] / len(z), sums[1], sums[2]
+        self.fitted, self.left_out = sums[3] - math.log(len(z)), math.log(len(z)) - sums[4]
+
+    def chunks(self) -> Iterable[np.ndarray]:
+        return self._held or self._compute()
+
+    def totals(self, series: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """For each draw, the sum over observations of ``series(chunk)``."""
+        return np.concatenate([series(chunk).sum(1) for chunk in self.chunks()])
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def held_out(model: Model, outcomes: Outcomes, z: np.ndarray) -> Criterion:
+    """The log predictive density of each new observation."""
+    terms = _Terms(model, outcomes, z)
+    mcse = mean_error(terms.totals(lambda chunk: np.exp(chunk - terms.fitted)))
+    # A far outlier's density rests on a few draws, whose error cannot be measured.
+    supported = np.exp(terms.highest - terms.fitted).max() < len(z) / _MIN_EFFECTIVE_DRAWS
+    return Criterion(terms.fitted, float(mcse), np.nan, bool(supported))
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def within_sample(
+    model: Model, z: np.ndarray, seed: int, progress: bool | None
+) -> tuple[dict[str, Criterion], np.ndarray, np.ndarray]:
+    """LOO, WAIC and DIC; and for each observation its Pareto k, and whether it was left out by a refit."""
+    outcomes = model.outcomes()
+    terms = _Terms(model, outcomes, z)
+    variance = sum(np.sum((chunk - terms.mean) ** 2, axis=0) for chunk in terms.chunks()) / (len(z) - 1)
+    waic_series = terms.totals(lambda chunk: np.exp(chunk - terms.fitted) - (chunk - terms.mean) ** 2)
+    means = {name: draws.mean(0) for name, draws in quantities(model, tuple(model.density.shapes), z).items()}
+    centre = model.density.locate(means, *model.origin[1:])
+    plugged = next(apply_law(model, outcomes, "log_terms", centre[None]))[0]
+    penalty = 2 * (plugged - terms.mean)
+
+    loo, shapes = _smoothed(terms)
+    refitted, refit_error = np.zeros(len(loo), bool), 0.0
+    doubtful = np.flatnonzero(shapes > MAX_PARETO_K)
+    if 0 < len(doubtful) <= MAX_REFITS and model.density.size <= MAX_DENSE:
+        # Leaving an observation out divides the evidence by just its predictive density.
+        variants = np.append(-1.0, doubtful)[:, None]
+        level, error = levels(log_constants(leaving_out(model, outcomes, z[0]), variants, seed, progress))
+        done = np.isfinite(level[0] - level[1:])
+        loo[doubtful[done]], refitted[doubtful[done]] = level[0] - level[1:][done], True
+        refit_error = np.hypot(done.sum() * error[0], np.linalg.norm(error[1:][done])) if done.any() else 0.0
+    loo_series = terms.totals(lambda chunk: np.exp(terms.left_out - chunk)[:, ~refitted])
+    return (
+        {
+            "loo": Criterion(
+                loo,
+                float(np.hypot(mean_error(loo_series), refit_error)),
+                np.sum(terms.fitted - loo),
+                bool(refitted[doubtful].all() and np.isfinite(loo).all()),
+            ),
+            "waic": Criterion(
+                terms.fitted - variance,
+                float(mean_error(waic_series)),
+                np.sum(variance),
+                bool(np.max(variance) <= _MAX_WAIC_VARIANCE),
+            ),
+            "dic": Criterion(
+                plugged - penalty,
+                float(mean_error(2 * terms.totals(np.asarray))),
+                penalty.sum(),
+                bool(penalty.sum() > 0),
+            ),
+        },
+        shapes,
+        refitted,
+    )
+
+
+def _smoothed(terms: _Terms) -> tuple[np.ndarray, np.ndarray]:
+    """LOO densities and Pareto shapes. Weights that are all near their mean need neither smoothing nor a shape."""
+    from arviz_stats.base import array_stats
+
+    loo, shapes = terms.left_out.copy(), np.full(len(terms.mean), np.nan)
+    uneven = np.flatnonzero((terms.left_out - terms.lowest > math.log(HARMLESS_WEIGHT)) & np.isfinite(loo))
+    length = max(_HELD_ENTRIES // terms.draws, 1)
+    for first in range(0, len(uneven), length):
+        places = uneven[first : first + length]
+        columns = np.vstack([chunk[:, places] for chunk in terms.chunks()]).T
+        # ArviZ negates its input.
+        log_weights, shapes[places] = array_stats.psislw(columns)
+        loo[places] = special.logsumexp(log_weights + columns, axis=1) - special.logsumexp(log_weights, axis=1)
+    return loo, shapes
