@@ -11,15 +11,18 @@ from threadpoolctl import threadpool_limits
 WARMUP, DRAWS = 500, 4000
 
 
-def refitter(model, summarise, **options):
-    """``refits(list of the model's argument tuples)``, which gives ``summarise(draws)`` for each."""
+def refitter(model, summarise, with_arguments=False, **options):
+    """``refits(list of the model's argument tuples)``, which gives ``summarise(draws)`` for each.
+
+    ``with_arguments`` passes the seed and that tuple to ``summarise`` too.
+    """
     jax.config.update("jax_enable_x64", True)
 
     @jax.jit
     def refit(seed, *args):
         mcmc = MCMC(NUTS(model, dense_mass=True, **options), num_warmup=WARMUP, num_samples=DRAWS, progress_bar=False)
         mcmc.run(jax.random.key(seed), *args)
-        return summarise(mcmc.get_samples())
+        return summarise(mcmc.get_samples(), *((seed, args) if with_arguments else ()))
 
     def refits(arguments):
         compiled = refit.lower(0, *arguments[0]).compile()

@@ -9,7 +9,14 @@ from importlib.metadata import version
 
 import harness
 
-BENCHMARKS = {"B1": "jacobian", "B2": "any_model", "B3": "demand", "B8": "first_answer", "flip": "flip"}
+BENCHMARKS = {
+    "B1": "jacobian",
+    "B2": "any_model",
+    "B3": "demand",
+    "B8": "first_answer",
+    "flip": "flip",
+    "lindley": "lindley",
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -7,6 +7,7 @@ import zoo
 from zoo import assert_within
 
 import priorscope as ps
+from priorscope.engine.drawwise import apply_law
 
 MODELS = [zoo.windsor, zoo.windsor_conjugate, zoo.zellner, zoo.demand]
 pytestmark = pytest.mark.parametrize("make", MODELS)
@@ -19,6 +20,12 @@ def test_its_sampler_agrees_with_its_density(make):
     assert_within(own["value"], general["value"].values, np.hypot(own["mcse"], general["mcse"]), errors=4.5)
     error = np.hypot(own["jacobian_mcse"], general["jacobian_mcse"])
     assert_within(own["jacobian"], general["jacobian"].values, error, errors=4.5)
+
+
+def test_its_observations_sum_to_its_likelihood(make):
+    model = make()
+    terms = next(apply_law(model, model.outcomes(), "log_terms", model.definition.start[None]))
+    np.testing.assert_allclose(terms.sum(), model.density.log_parts(*model.origin)[1], rtol=1e-9)
 
 
 def test_its_labels_round_trip(make):

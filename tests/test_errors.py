@@ -109,6 +109,22 @@ CASES = {
         zoo.normal_mean(), method="metropolis", estimator="pathwise"
     ),
     r"Method 'gibbs' is not available": lambda: ps.fit(zoo.normal_mean(), method="gibbs"),
+    r"harmonic mean has infinite variance": lambda: ps.evidence(zoo.windsor(), "harmonic"),
+    r"'nuts' is a sampler": lambda: ps.evidence(zoo.windsor(), "nuts"),
+    r"takes a restriction": lambda: ps.evidence(zoo.windsor(), "savage-dickey"),
+    r"compares models. Pass them by name": lambda: ps.sensitivity(zoo.windsor(), "model_probability(a)"),
+    r"Did you mean 'small'": lambda: ps.sensitivity(zoo.rivals(), "model_probability(smal)"),
+    r"Did you mean 'full:sigma2.rate'": lambda: ps.manifold(zoo.rivals(), {"ful:sigma2.rate": (1, 2)}),
+    r"statistic of several models": lambda: ps.sensitivity(zoo.rivals(), "mean(sigma2)"),
+    r"needs 2 to 256 models by name": lambda: ps.compare([zoo.windsor()] * 2),
+    r"explain different outcomes \(with other values": lambda: ps.compare(
+        {"levels": linear(), "logs": linear("np.log(price) ~ lotsize")}
+    ),
+    r"hold no outcomes, so they cannot be scored": lambda: ps.compare(zoo.rivals(), houses().drop(columns="price")),
+    r"Give ps.Model a simulate= function": lambda: ps.predict(zoo.normal_mean()),
+    r"must lie in \(0, inf\), but its prior covers": lambda: ps.with_hyperprior(
+        zoo.windsor(), {"beta.scale": dist.Normal()}
+    ),
     r"needs float64": lambda: ps.posterior_function(zoo.normal_mean(), "mean(theta)"),
     r"needs a priorscope model": lambda: ps.fit(counts),
     r"draws must be a whole number": lambda: ps.fit(zoo.windsor(), draws=10.5),

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pandas as pd
+import pytest
 import zoo
 
 import priorscope as ps
@@ -16,3 +18,13 @@ def test_mexico_food_demand(tmp_path):
     surface = ps.load(tmp_path / "manifold.nc")
     assert surface.converged
     assert surface.data.sizes["hyper"] == 5
+
+
+@pytest.mark.slow
+def test_the_harmonic_mean_fails(tmp_path):
+    script = zoo.ROOT / "experiments" / "harmonic_mean.py"
+    subprocess.run([sys.executable, script, "--quick", "--out", tmp_path], capture_output=True, check=True)
+    table = pd.read_csv(tmp_path / "estimators.csv").set_index("method")
+    assert (table.loc["harmonic mean", "error"] > 5).all()
+    sound = table.drop("harmonic mean")
+    zoo.assert_within(sound["error"], 0, sound["se"])

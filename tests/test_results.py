@@ -25,6 +25,10 @@ MAKERS = {
     "spectrum": lambda: ps.spectrum(zoo.windsor(), [{}, zoo.SCEPTIC], STATISTICS),
     "exploration": lambda: ps.explore(zoo.windsor()),
     "check": lambda: ps.check(zoo.windsor(), zoo.CLAIM, zoo.BEDROOM_MEANS),
+    "comparison": lambda: ps.compare(zoo.rivals(), ps.datasets.windsor()[:5]),
+    "empirical_bayes": lambda: ps.empirical_bayes(zoo.windsor(), {"beta.scale[bedrooms]": (100, 1000)}),
+    "prediction": lambda: ps.predict(zoo.windsor(), ps.datasets.windsor()[:2], draws=400),
+    "predictive_check": lambda: ps.predictive_check(zoo.windsor(), draws=400),
 }
 
 
@@ -47,7 +51,7 @@ def test_results_survive_a_round_trip(kind, tmp_path):
 def test_files_of_format_1_still_open(kind):
     loaded = ps.load(zoo.ROOT / "tests" / "stored" / "format-1" / f"{kind}.nc")
     assert loaded.kind == kind
-    assert "linear model price" in str(loaded)
+    assert ("the models full, small" if kind == "comparison" else "linear model price") in str(loaded)
     if kind == "manifold":
         predicted = loaded.predict({"beta.loc[bedrooms]": [5000]})
         zoo.assert_within(predicted["value"][0, 0], 3221.7326, predicted["se"][0, 0])

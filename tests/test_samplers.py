@@ -51,7 +51,15 @@ def test_gibbs_leaves_the_joint_distribution_invariant(equations):
         assert_same_law(direction @ sigma @ direction, law)
 
 
-@pytest.mark.parametrize("method", ["hmc", "metropolis", "nuts"])
+@pytest.mark.parametrize(
+    "method",
+    [
+        "hmc",
+        "metropolis",
+        "nuts",
+        *(pytest.param(name, marks=pytest.mark.slow) for name in ("smc", "independence", "blocks", "importance")),
+    ],
+)
 def test_samplers_reproduce_known_laws(method):
     def model():
         numpyro.sample("skewed", dist.Gamma(1.5, 1e-4))

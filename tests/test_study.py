@@ -206,3 +206,18 @@ def test_the_documented_study_runs_every_analysis(write, tmp_path):
     assert finished.converged
     assert {result.data.attrs["seed"] for result in finished.results.values()} == {"7"}
     assert "The value of a bedroom" in finished.report.read_text("utf-8")
+
+
+def test_rivals_checks_and_empirical_bayes(tmp_path):
+    HOUSES.to_csv(tmp_path / "houses.csv", index=False)
+    rival = '[rivals.small]\nname = "linear"\nformula = "price ~ lotsize"\nconjugate = true\nprior.sigma2.rate = 1e8\n'
+    region = '[empirical_bayes]\n"beta.scale[bedrooms]" = [1e-3, 10]\n'
+    (tmp_path / "study.toml").write_text(f"predictive_check = true\n{LINEAR}conjugate = true\n{rival}{region}")
+    run = run_study(tmp_path / "study.toml", tmp_path / "out")
+    assert list(run.results)[1:] == ["Predictive check", "Empirical Bayes", "Comparison of models"]
+    assert run.results["Comparison of models"].data["baseline"].sel(baseline_hyper="small:sigma2.rate") == 1e8
+    assert run.converged
+
+    (tmp_path / "study.toml").write_text(LINEAR + rival.replace("price ~", "np.log(price) ~"))
+    with pytest.raises(ValueError, match="explain different outcomes"):
+        run_study(tmp_path / "study.toml", tmp_path / "out")

@@ -257,3 +257,21 @@ ZELLNER = ["invest_ge ~ value_ge + capital_ge", "invest_we ~ value_we + capital_
 @cache
 def zellner():
     return ps.models.sur(ZELLNER, two_firms())
+
+
+def without_bedrooms(model):
+    """The Windsor model with that regressor dropped, and the rest of the prior unchanged."""
+    prior = model.prior | {name: np.delete(model.prior[name], 2) for name in ("beta.loc", "beta.scale")}
+    formula = ps.datasets.WINDSOR_FORMULA.replace(" + bedrooms", "")
+    return ps.models.linear(formula, ps.datasets.windsor(), prior, conjugate=bool(model.density.closed_form))
+
+
+@cache
+def rivals():
+    return {"full": windsor(), "small": without_bedrooms(windsor())}
+
+
+@cache
+def exact_small():
+    x, y = windsor_arrays()
+    return Regression(np.delete(x, 2, 1), y, np.delete(KOOP[:5], 2), np.delete(KOOP[5:10], 2), *KOOP[10:])

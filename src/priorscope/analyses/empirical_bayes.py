@@ -96,7 +96,7 @@ class EmpiricalBayes(Result):
                 "",
                 table(["hyperparameter", "baseline", "low", "high", "optimum", "width", ""], rows, "<>>>>><"),
                 "",
-                "± is numerical error. width: the estimate's statistical error, from the curvature of the log evidence.",
+                "± is numerical error. width: the estimate's statistical error, from the evidence's curvature.",
             ]
         )
 

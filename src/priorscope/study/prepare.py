@@ -9,9 +9,10 @@ from priorscope.analyses.spectrum import MAX_PRIORS
 from priorscope.analyses.survey import MAX_STATISTICS
 from priorscope.core.checks import within
 from priorscope.core.model import Model
+from priorscope.core.model_set import require_same_outcomes
 from priorscope.study.builtin import build_built_in
 from priorscope.study.custom import build_custom
-from priorscope.study.schema import Settings, Study, check_labels
+from priorscope.study.schema import Settings, Study, check_labels, labelled
 from priorscope.study.source import DataSource
 
 
@@ -38,6 +39,22 @@ def build_subject(study: Study) -> Subject:
     return Subject(model, source.summary)
 
 
+def build_rivals(study: Study, model: Model) -> dict[str, Model]:
+    """The study's model under the name ``model``, and its rivals; nothing if it has none."""
+    rivals = {}
+    for name, section in study.rivals.items():
+        with within(f"[rivals.{name}]"):
+            if name == "model":
+                raise ValueError("That name is the study's own model's. Choose another.")
+            settings = {key: value for key, value in section.items() if key != "prior"}
+            prior = labelled(section.get("prior", {}), f"rivals.{name}.prior")
+            rivals[name] = build_subject(replace(study, model=settings, prior=prior)).model
+    if not rivals:
+        return {}
+    require_same_outcomes(models := {"model": model, **rivals})
+    return models
+
+
 def check_questions(study: Study, model: Model) -> None:
     """Refuse a wrong statistic, claim, region or prior now, and not after the analyses before it."""
     with within(study.path.name):
@@ -48,6 +65,14 @@ def check_questions(study: Study, model: Model) -> None:
         if study.claims:
             with within("claims"):
                 parse_claims(model, study.claims)
+        if study.predictive_check:
+            with within("predictive_check"):
+                model.outcomes().law.require("simulate")
+        if study.empirical_bayes:
+            with within("[empirical_bayes]"):
+                check_labels(study.empirical_bayes, model.space.blocks)
+                read_region(model, study.empirical_bayes)
+                model.require_evidence()
         for name, region in study.regions.items():
             with within(f"[regions.{name}]"):
                 check_labels(region, model.space.blocks)

@@ -62,14 +62,15 @@ def run_study(
 
     # These load JAX, which a slip in the study file should not have to wait for.
     from priorscope.reports.output import check_destination
-    from priorscope.study.prepare import build_subject, check_questions
+    from priorscope.study.prepare import build_rivals, build_subject, check_questions
 
     check_destination(out)
     subject = build_subject(study)
     check_questions(study, subject.model)
+    rivals = build_rivals(study, subject.model)
 
     echo(str(subject))
-    analyses, results = _analyses(study), {}
+    analyses, results = _analyses(study, rivals), {}
     for step, (heading, analysis) in enumerate(analyses.items(), 1):
         echo(f"\n[{step}/{len(analyses)}] {heading}\n")
         results[heading] = analysis(subject.model, seed=study.seed, progress=progress)
@@ -77,7 +78,7 @@ def run_study(
     return StudyRun(results, ps.report(*results.values(), out=out, title=study.title))
 
 
-def _analyses(study: Study) -> dict[str, Callable[..., Any]]:
+def _analyses(study: Study, rivals: dict[str, Any]) -> dict[str, Callable[..., Any]]:
     """What the study asks for, by heading. Each takes the model, ``seed`` and ``progress``."""
     statistics = study.statistics
     analyses: dict[str, Callable[..., Any]] = {"Sensitivity": partial(ps.sensitivity, statistics=statistics)}
@@ -97,4 +98,10 @@ def _analyses(study: Study) -> dict[str, Callable[..., Any]]:
         analyses |= {f"Claim {claim}": partial(check, claim=claim) for claim in study.claims}
     for name, priors in study.spectra.items():
         analyses[f"Spectrum {name}"] = partial(ps.spectrum, priors=priors, **mapping)
+    if study.predictive_check:
+        analyses["Predictive check"] = ps.predictive_check
+    if study.empirical_bayes:
+        analyses["Empirical Bayes"] = partial(ps.empirical_bayes, hypers=study.empirical_bayes)
+    if rivals:
+        analyses["Comparison of models"] = lambda _, **options: ps.compare(rivals, **options)
     return analyses

@@ -32,9 +32,12 @@ class Study:
     claims: list[str] = field(default_factory=list)
     explore: int = 0  # steps
     power_scaling: bool = False
+    predictive_check: bool = False
     prior: Settings = field(default_factory=dict)
     regions: dict[str, Settings] = field(default_factory=dict)
     spectra: dict[str, dict[str, Settings]] = field(default_factory=dict)
+    rivals: dict[str, Settings] = field(default_factory=dict)  # each as ``model``, with a ``prior`` of its own
+    empirical_bayes: Settings = field(default_factory=dict)  # a region
 
     def locate(self, name: Any) -> Path:
         """A file that the study names, relative to the study."""
@@ -168,7 +171,10 @@ _READERS: dict[str, Any] = {
     "claims": _strings,
     "explore": _steps,
     "power_scaling": lambda value, name: expect(value, bool, name, "true or false"),
+    "predictive_check": lambda value, name: expect(value, bool, name, "true or false"),
     "prior": labelled,
+    "rivals": _named,
+    "empirical_bayes": labelled,
     "regions": _named_labelled,
     "spectra": _spectra,
 }

@@ -34,6 +34,7 @@ claims = [{claim}]
 
 # explore = true        # follow the steepest paths away from the baseline prior
 # power_scaling = true  # look for conflict between the prior and the data
+# predictive_check = true  # could the model have made these data?
 
 [data]
 # The path is relative to this file.
