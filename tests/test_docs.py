@@ -5,7 +5,16 @@ import re
 import pytest
 import zoo
 
-PAGES = ["README.md", "docs/analyses.md", "docs/claims.md", "docs/existing-fits.md", "docs/models.md"]
+PAGES = [
+    "README.md",
+    "docs/analyses.md",
+    "docs/claims.md",
+    "docs/existing-fits.md",
+    "docs/models.md",
+    "docs/choosing.md",
+    "docs/comparing.md",
+    "docs/predicting.md",
+]
 
 
 @pytest.mark.slow

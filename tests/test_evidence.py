@@ -52,7 +52,7 @@ def test_windsor(make, method):
 @pytest.mark.parametrize("method", ["bridge", "chib", "gelfand-dey", "importance", "smc"])
 @pytest.mark.parametrize("make", [zoo.uniform_prior, zoo.windsor_numpyro])
 def test_errors_cover(make, method):
-    truth = np.log(np.diff(stats.norm.cdf([-3, -2]))) if make is zoo.uniform_prior else WINDSOR[zoo.windsor]
+    truth = np.log(stats.norm.cdf(-2) - stats.norm.cdf(-3)) if make is zoo.uniform_prior else WINDSOR[zoo.windsor]
     runs = [ps.evidence(make(), method, draws=2048, seed=seed).data for seed in range(60)]
     assert np.mean([abs(run["log_evidence"] - truth) < 2 * run["mcse"] for run in runs]) >= 0.88
 
@@ -63,6 +63,14 @@ def test_savage_dickey_gives_koops_odds():
         assert found["ok"]
         assert_within(found["log_bayes_factor"], np.log(odds), found["log_bayes_factor_mcse"], errors=3)
         assert_within(found["log_evidence"], WINDSOR[zoo.windsor] + np.log(odds), found["mcse"], errors=3)
+
+
+@slow
+def test_savage_dickey_conditions_a_conjugate_prior_on_the_restriction():
+    whole, small = zoo.windsor_conjugate(), zoo.without_bedrooms(zoo.windsor_conjugate())
+    given = small.with_prior({"sigma2.concentration": 3.0, "sigma2.rate": 6.25e7 + 5000**2 / 0.15 / 2})
+    found = ps.evidence(whole, at={"beta[bedrooms]": 0}).data
+    assert_within(found["log_evidence"], ps.evidence(given).data["log_evidence"].item(), found["mcse"], errors=3)
 
 
 def test_savage_dickey_on_the_only_parameter():

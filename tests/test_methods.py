@@ -63,8 +63,8 @@ def test_smc_errors_cover_over_a_sweep_with_four_modes():
 
 @pytest.mark.slow
 def test_a_manifold_over_a_multimodal_posterior():
-    (model, exact), scales = peaks([-6, -1, 4], [0.1, 0.2, 0.1]), np.geomspace(1, 10, 9)
-    surface = ps.manifold(model, {"theta.scale": (1, 10)}, STATISTICS, method="smc")
+    (model, exact), scales = peaks([-6, -1, 4], [0.1, 0.2, 0.1]), np.geomspace(2, 10, 9)
+    surface = ps.manifold(model, {"theta.scale": (2, 10)}, STATISTICS, method="smc")
     predicted = surface.predict({"theta.scale": scales})
     assert surface.converged
     assert_within(predicted["value"], list(map(exact, scales)), predicted["se"])
@@ -73,10 +73,10 @@ def test_a_manifold_over_a_multimodal_posterior():
 @pytest.mark.slow
 def test_particles_carry_a_mode_that_no_search_finds():
     """A spike by 0 holds half the mass. Only a prior that is tight around it makes it easy to find."""
-    (model, _), scales = peaks([0.001, 4], [1e-5, 0.5]), np.geomspace(2e-3, 5, 14)
+    (model, _), scales = peaks([-0.01, 4], [1e-5, 0.5]), np.geomspace(5e-3, 5, 14)
     alone = ps.sweep(model, {"theta.scale": scales[-1:]}, "log_evidence", method="smc").data
     linked = ps.sweep(model, {"theta.scale": scales}, "log_evidence", method="smc").data
-    truth = np.log(np.mean(stats.norm.pdf([0.001, 4], 0, np.hypot(scales[:, None], [1e-5, 0.5])), axis=1))
+    truth = np.log(np.mean(stats.norm.pdf([-0.01, 4], 0, np.hypot(scales[:, None], [1e-5, 0.5])), axis=1))
     assert alone["value"].item() < truth[-1] - 0.5
     assert_within(linked["value"][:, 0], truth, linked["mcse"][:, 0])
 

@@ -13,7 +13,7 @@ from priorscope.core.labels import unknown
 from priorscope.core.model import Model, require_model
 from priorscope.core.powers import LIKELIHOOD_POWER
 from priorscope.core.runtime import float64
-from priorscope.core.variants import pin, pinned
+from priorscope.core.variants import pin, pinned, prior_separates
 from priorscope.engine.constants import levels, log_constants, without_likelihood
 from priorscope.engine.ladder import MAX_DENSE, METHODS
 from priorscope.engine.run import rounds_for
@@ -140,11 +140,19 @@ def _restricted(
     Each ordinate of the ratio is the mass of a slice. That stays right many sds out, where no draw of the whole
     model goes.
     """
+    log_prior, log_likelihood = map(float, model.density.log_parts(point, *model.origin[1:]))
     if not len(free):
-        return (float(model.density.log_parts(point, *model.origin[1:])[1]), 0.0), []
-    slices = estimate(pinned(model, point, free), np.array([[0.0], [1.0]]))
-    posterior, prior = slices.estimate[:, 0, 0]
-    return (posterior - prior, float(np.linalg.norm(slices.mcse))), [slices.take([0]), slices.take([1])]
+        return (log_likelihood, 0.0), []
+    posterior = estimate(pinned(model, point, free), np.zeros((1, 1)))
+    if prior_separates(model, point, free):
+        # Then the slice the other way gives the prior's ordinate, and no vague prior of the rest need be sampled.
+        prior = estimate(pinned(model, point, np.setdiff1d(np.arange(len(point)), free)), np.ones((1, 1)))
+        ordinate = log_prior - prior.estimate.item()
+    else:
+        prior = estimate(pinned(model, point, free), np.ones((1, 1)))
+        ordinate = prior.estimate.item()
+    error = np.hypot(posterior.mcse.item(), prior.mcse.item())
+    return (posterior.estimate.item() - ordinate, float(error)), [posterior, prior]
 
 
 def log_bayes_factors(model: Model, thetas: np.ndarray, method: str, seed: int, progress: bool | None) -> np.ndarray:

@@ -101,6 +101,17 @@ def pin(model: Model, values: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray
     return np.where(fixed, one, start), np.flatnonzero(~fixed)
 
 
+def prior_separates(model: Model, point: np.ndarray, free: np.ndarray) -> bool:
+    """Whether the ``free`` entries of z are independent of the others under the prior."""
+    is_free = np.isin(np.arange(len(point)), free)
+    for shift in np.random.default_rng(0).uniform(-1, 1, (4, len(point))) * np.abs(point).clip(1.0):
+        corners = (point, point + shift, point + shift * is_free, point + shift * ~is_free)
+        heights = np.array([model.density.log_parts(z, *model.origin[1:])[0] for z in corners])
+        if not np.isfinite(heights).all() or abs(heights @ [1, 1, -1, -1]) > 1e-13 * np.abs(heights).sum():
+            return False
+    return True
+
+
 def pinned(model: Model, point: np.ndarray, free: np.ndarray) -> Model:
     """A slice through ``point``: of the posterior's kernel at variant 0, and of the prior at variant 1."""
     density = model.density
