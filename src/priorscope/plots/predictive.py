@@ -58,7 +58,7 @@ def plot_check(data: xr.Dataset, converged: bool) -> Plot:
             axes.set(xlabel="data", ylabel="replicate")
         else:
             if len(finite := replicated[np.isfinite(replicated)]):
-                axes.hist(finite, 40, tuple(np.quantile(finite, [0.002, 0.998])), color=BLUE, alpha=0.6)
+                axes.hist(finite, 40, range=tuple(np.quantile(finite, [0.002, 0.998])), color=BLUE, alpha=0.6)
             axes.axvline(observed[0], color=RED)
             axes.set_yticks([])
         axes.set_title(f"{plain(row['test'].item())}: p = {row['p_value'].item():.3f}", loc="left", fontsize=10)
