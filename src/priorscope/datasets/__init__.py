@@ -20,5 +20,23 @@ def windsor() -> pd.DataFrame:
     From Anglin and Gencay, "Semiparametric Estimation of a Hedonic Price Function", as distributed in the
     R package AER (``HousePrices``) under GPL-2 or GPL-3.
     """
-    with files(__name__).joinpath("windsor.csv").open("rb") as file:
+    return _read("windsor.csv")
+
+
+def us_macro() -> pd.DataFrame:
+    """Twelve quarterly US series from 1959Q1 to 2009Q3, indexed by quarter.
+
+    ``realgdp``, ``realcons``, ``realinv``, ``realgovt`` and ``realdpi`` are in billions of 2005 dollars; ``cpi`` and
+    ``m1`` are the consumer price index and the money stock; ``pop`` is in millions; and ``tbilrate``, ``unemp``,
+    ``infl`` and ``realint`` are in percent. The last two have a placeholder of 0 in the first quarter.
+
+    From the Federal Reserve Bank of St. Louis and the Bureau of Labor Statistics, as distributed in statsmodels
+    (``macrodata``). Public domain.
+    """
+    frame = _read("us_macro.csv")
+    return frame.set_index(pd.PeriodIndex(frame.pop("quarter"), freq="Q"))
+
+
+def _read(name: str) -> pd.DataFrame:
+    with files(__name__).joinpath(name).open("rb") as file:
         return pd.read_csv(file)
