@@ -15,8 +15,7 @@ def has_exact_answer(model: Model, question: Question) -> bool:
     """Whether the closed form covers every statistic."""
     form = model.density.closed_form
     return bool(form and question.statistics) and all(
-        form is not None and (statistic.kind == "log_evidence" or statistic.quantity in form.covers)
-        for statistic in question.statistics
+        form is not None and form.answers(statistic.kind, statistic.quantity) for statistic in question.statistics
     )
 
 

@@ -22,11 +22,32 @@ class Marginal(Protocol):
 
 @dataclass(frozen=True)
 class ClosedForm:
-    """``marginals(hypers, data)`` gives the law of each name in ``covers``; ``log_evidence`` takes the same."""
+    """``marginals(hypers, data)`` gives the law of each name in ``covers``; ``log_evidence`` takes the same.
+
+    For a name in ``moments``, it gives ``Moments``.
+    """
 
     covers: frozenset[str]
-    marginals: Callable[[Any, Any], Mapping[str, Marginal]]
+    marginals: Callable[[Any, Any], Mapping[str, Any]]
     log_evidence: Callable[[Any, Any], jax.Array]
+    moments: frozenset[str] = frozenset()
+
+    def answers(self, kind: str, name: str) -> bool:
+        """Whether this kind of statistic of the named quantity is exact."""
+        return kind == "log_evidence" or name in self.covers or (name in self.moments and kind in ("mean", "sd", "var"))
+
+
+class Moments(NamedTuple):
+    """A law of which only the mean and the variance are known."""
+
+    first: jax.Array
+    second: jax.Array
+
+    def mean(self) -> jax.Array:
+        return self.first
+
+    def variance(self) -> jax.Array:
+        return self.second
 
 
 class StudentT(NamedTuple):
