@@ -19,6 +19,7 @@ from priorscope.core.outcomes import Outcomes
 from priorscope.core.powers import with_powers
 from priorscope.core.runtime import float64
 from priorscope.core.statistics import Statistic, means_of, parse_statistics
+from priorscope.numerics.seeding import key_of
 
 MAX_PARAMETERS = 100_000
 PARAMETERS = "[parameters]"  # their tag in a dataflow, beside the hyperparameters' names
@@ -146,10 +147,7 @@ class Model:
         simulate, expect, block = outcomes.law.require("simulate"), outcomes.law.expect, outcomes.as_block(name)
 
         def draw(values: Arrays, z: jax.Array, hypers: Arrays) -> jax.Array:
-            # The bits of z seed the noise, so that it is a function of the draw like any other quantity.
-            bits = jax.lax.bitcast_convert_type(jax.lax.stop_gradient(z), jnp.uint32).sum(0, dtype=jnp.uint32)
-            key = jax.random.wrap_key_data(bits, impl="threefry2x32")
-            return simulate(key, values, hypers, outcomes.data).reshape(block.shape)
+            return simulate(key_of(z), values, hypers, outcomes.data).reshape(block.shape)
 
         model = self._with_derived(name, draw, block.axes)
         if isinstance(expect, str):
