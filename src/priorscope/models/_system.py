@@ -1,4 +1,4 @@
-"""A system of Gaussian regressions on sufficient statistics: the block under linear, sur and demand.
+"""A system of Gaussian regressions on sufficient statistics: the block under linear, sur, demand and bvar.
 
 Row t has residuals ``y_t − D_t φ ~ Normal(0, Σ)``, with independent normal priors on the free coefficients φ
 and an inverse Wishart on Σ. A QR decomposition shrinks the data to one pseudo-row per regressor, so neither
@@ -49,7 +49,10 @@ def check_size(regressors: int, equations: int, coefficients: int) -> None:
 
 
 def compress(y: np.ndarray, x: np.ndarray, loadings: np.ndarray) -> System:
-    """Sufficient statistics for ``y ≈ x @ (loadings @ φ)``; loadings are (regressors, equations, coefficients)."""
+    """Sufficient statistics for ``y ≈ x @ (loadings @ φ)``; loadings are (regressors, equations, coefficients).
+
+    If every equation has every regressor, they may be the identity matrix, with φ shaped (regressors, equations).
+    """
     regressors = x.shape[1]
     triangle = np.asarray(np.linalg.qr(np.hstack([x, y]), mode="r"))
     fitted, rest = triangle[:regressors], triangle[regressors:, regressors:]
@@ -126,7 +129,7 @@ def log_prior(prior: Prior, coefficients: jax.Array, covariance: jax.Array) -> j
     return jnp.sum(normal) + log_inverse_wishart(prior.df, prior.scale_matrix, covariance)
 
 
-def _noise(key: jax.Array, shape: tuple[int, ...], df: Any, size: int, count: int) -> tuple[jax.Array, jax.Array]:
+def draw_noise(key: jax.Array, shape: tuple[int, ...], df: Any, size: int, count: int) -> tuple[jax.Array, jax.Array]:
     """Standard normal vectors, and Bartlett's factors of standard Wishart matrices."""
     normal_key, gamma_key = jax.random.split(key)
     normal = jax.random.normal(normal_key, (*shape, count + size * size))
@@ -135,10 +138,15 @@ def _noise(key: jax.Array, shape: tuple[int, ...], df: Any, size: int, count: in
     return normal[..., :count], below + chi[..., None] * np.eye(size)
 
 
+def inverse_wishart_roots(factor: jax.Array, bartlett: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """A draw with scale matrix ``factor @ factor.T``: ``Σ = root.T @ root`` and ``Σ⁻¹ = whitener @ whitener.T``."""
+    return solve_lower(bartlett, factor.T), solve_upper(factor.T, bartlett)
+
+
 def draw_prior(key: jax.Array, prior: Prior) -> tuple[jax.Array, jax.Array]:
     """φ and Σ."""
-    normal, bartlett = _noise(key, (), prior.df, len(prior.scale_matrix), len(prior.loc))
-    root = solve_lower(bartlett, cholesky(prior.scale_matrix).T)
+    normal, bartlett = draw_noise(key, (), prior.df, len(prior.scale_matrix), len(prior.loc))
+    root, _ = inverse_wishart_roots(cholesky(prior.scale_matrix), bartlett)
     return prior.loc + prior.scale * normal, root.T @ root
 
 
@@ -168,14 +176,13 @@ def two_block_gibbs(
 
     def noise(key: jax.Array, shape: tuple[int, ...], hypers: Arrays, data: Any) -> tuple[jax.Array, jax.Array]:
         system = system_of(data)
-        return _noise(key, shape, prior_of(hypers).df + system.rows, *system.design.shape[1:])
+        return draw_noise(key, shape, prior_of(hypers).df + system.rows, *system.design.shape[1:])
 
     def sweep(residuals: jax.Array, noise: Any, hypers: Arrays, data: Any) -> tuple[jax.Array, Arrays, jax.Array]:
         system, prior, (normal, bartlett) = system_of(data), prior_of(hypers), noise
         fixed = prior.scale_matrix + system.scatter
         factor = cholesky(fixed + residuals.T @ residuals)
-        whitener = solve_upper(factor.T, bartlett)  # the precision is its product with its transpose
-        root = solve_lower(bartlett, factor.T)
+        root, whitener = inverse_wishart_roots(factor, bartlett)
         triangle, projected, target = _given_covariance(system, prior, whitener)
         coefficients = prior.loc + prior.scale * solve_upper(triangle.T, projected + normal)
 

@@ -1,0 +1,1 @@
+"""Bayesian vector autoregressions: one file per prior, and the parts that they share."""

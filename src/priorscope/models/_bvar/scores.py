@@ -1,0 +1,108 @@
+"""Score a VAR's forecasts out of sample, beside a random walk's."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from scipy import linalg, special, stats
+from tqdm.auto import tqdm
+
+from priorscope.core.checks import whole_number
+from priorscope.core.labels import choose
+from priorscope.core.model import Model
+from priorscope.core.runtime import float64, once
+from priorscope.engine.programs import kept_program
+from priorscope.engine.question import Question
+from priorscope.engine.run import engine, make_plan
+from priorscope.models._bvar import conjugate
+from priorscope.models._bvar.layout import Sizes
+from priorscope.models._bvar.options import MAX_HORIZON
+from priorscope.models._bvar.sample import Sample, as_names
+from priorscope.numerics import var
+from priorscope.numerics.batching import bounded_map
+from priorscope.numerics.chains import in_batches
+from priorscope.numerics.small import cholesky
+
+
+def _log_student(error: np.ndarray, scale_matrix: np.ndarray, df: float) -> float:
+    """The density of a normal error whose covariance is inverse Wishart; ``df`` is that of the resulting t."""
+    factor = np.linalg.cholesky(scale_matrix / df)
+    standard = linalg.solve_triangular(factor, error, lower=True)
+    return float(stats.multivariate_t(np.zeros(len(error)), df=df).logpdf(standard) - np.log(np.diag(factor)).sum())
+
+
+def _random_walk(model: Model, past: np.ndarray, outcome: np.ndarray, steps: int, scored: np.ndarray) -> float:
+    """Without drift, and with the VAR's prior on the covariance."""
+    changes, prior = np.diff(past, axis=0)[:, scored], model.prior
+    scale_matrix = np.diag(prior["residual_variance"][scored]) + changes.T @ changes
+    df = prior["Sigma.concentration"] + len(changes) - len(outcome) + 1
+    return _log_student((outcome - past[-1])[scored], steps * scale_matrix, df)
+
+
+def _exact(model: Model, sizes: Sizes, x: np.ndarray, outcome: np.ndarray, scored: np.ndarray) -> float:
+    """One step ahead, the conjugate predictive law is a Student t."""
+    update = once(lambda hypers, data: conjugate.update(sizes, hypers, data.system))
+    law = model.density.programs.setdefault("posterior", update)(*model.origin[1:])
+    scale_matrix = (1 + np.sum((x @ law.root) ** 2)) * law.factor[scored] @ law.factor[scored].T
+    return _log_student((outcome - law.mean @ x)[scored], scale_matrix, law.df - sizes.series + 1)
+
+
+def _sampled(
+    model: Model, sizes: Sizes, unlagged: np.ndarray, outcome: np.ndarray, scored: np.ndarray, seed: int
+) -> tuple[float, float, bool]:
+    """Average over posterior draws the normal density that each gives; with the error, and whether the chains mixed."""
+
+    def log_densities(z: jax.Array, hypers: Any, data: Any, unlagged: Any, outcome: Any, scored: Any) -> jax.Array:
+        def of(z: jax.Array) -> jax.Array:
+            values = model.density.evaluate(z, hypers, data).values
+            lagged, others = jnp.split(values["beta"], [sizes.lagged], axis=1)
+            mean = var.propagate(lagged, data.recent, unlagged @ others.T)[-1]
+            responses = var.impulse_responses(lagged, cholesky(values["Sigma"]), len(unlagged) - 1)[scored]
+            covariance = jnp.einsum("ish,jsh->ij", responses, responses)
+            return jax.scipy.stats.multivariate_normal.logpdf(outcome[scored], mean[scored], covariance)
+
+        return in_batches(bounded_map(of, z, model.footprint.per_draw * len(unlagged)))
+
+    with engine(make_plan(model, Question()), seed=seed, progress=False, title="scores") as running:
+        _, given = running.sample(model.theta)
+        program = kept_program(model, "scores", log_densities)
+        logs = np.asarray(program(given.draws.z, *model.origin[1:], unlagged, outcome, scored))
+    score = special.logsumexp(logs) - math.log(logs.size)
+    return score, np.exp(logs - score).mean(1).std(ddof=1) / math.sqrt(len(logs)), given.converged
+
+
+@float64()
+def rolling_scores(
+    sample: Sample,
+    build: Callable[[pd.DataFrame], Model],
+    periods: Any,
+    steps: Any,
+    series: Any,
+    seed: int,
+    progress: Any,
+) -> pd.DataFrame:
+    """``build`` makes the model of the rows up to a forecast's origin."""
+    sizes, values, frame = sample.sizes, sample.source.values, sample.source.frame
+    steps, seed = whole_number(steps, "steps", 1, MAX_HORIZON), whole_number(seed, "seed", 0, 2**63)
+    most = len(sample.y) - steps - 2
+    if whole_number(periods, "periods", 1, 10**9) > most:
+        raise ValueError(f"These data leave {max(most, 0):,} periods to score {steps} step(s) ahead; got {periods:,}.")
+    names = None if series is None else list(map(str, as_names(series, "series")))
+    if not len(scored := np.array(choose(names, sample.names, "series"))):
+        raise ValueError("series must name at least one series.")
+    rows = []
+    hidden = None if progress is None else not progress
+    for target in tqdm(range(len(values) - periods, len(values)), "scores", unit="fit", disable=hidden, leave=False):
+        known = target - steps + 1
+        model, x = build(frame.iloc[:known]), sample.x[known - sizes.lags :][:steps]
+        if steps == 1 and model.density.closed_form:
+            score = (_exact(model, sizes, x[0], values[target], scored), 0.0, True)
+        else:
+            score = _sampled(model, sizes, x[:, sizes.lagged :], values[target], scored, seed + target)
+        walk = _random_walk(model, values[:known], values[target], steps, scored)
+        rows.append((*score[:2], walk, score[0] - walk, score[2]))
+    return pd.DataFrame(rows, frame.index[-periods:], ["log_score", "mcse", "random_walk", "difference", "ok"])
