@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import multigammaln
+from jax.scipy.stats import norm
 
 from priorscope.core.density import Arrays
 from priorscope.models import _system
@@ -151,7 +152,12 @@ def _following_the_posterior(sizes: Sizes) -> Coordinates:
         departure = (parameters["beta"] - law.mean) @ solve_upper(law.root, jnp.eye(sizes.regressors)).T
         return {"beta": solve_lower(factor, departure), "Sigma": inner @ inner.T}
 
-    return Coordinates(forward, inverse)
+    def log_joint(standard: Arrays, hypers: Arrays, data: Data) -> jax.Array:
+        law = update(sizes, hypers, data.system)
+        wishart = _system.log_inverse_wishart(law.df, law.df * jnp.eye(sizes.series), standard["Sigma"])
+        return norm.logpdf(standard["beta"]).sum() + wishart + log_evidence(sizes, hypers, law)
+
+    return Coordinates(forward, inverse, log_joint)
 
 
 def family(sizes: Sizes, follow_posterior: bool) -> Family:

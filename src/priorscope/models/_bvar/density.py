@@ -54,7 +54,7 @@ class VARDensity(FunctionDensity):
             draw_prior=draw_prior,
         )
         # Samplers differentiate this, which spares them tracing the quantities.
-        self._height = jax.jit(lambda *point: sum(self._reduced_form(*point)[:2]))
+        self._height = jax.jit(self._log_joint)
 
     def _draw_future(self, key: jax.Array, sweeps: tuple[int, ...]) -> Arrays:
         return {name: jax.random.normal(key, sweeps + shape) for name, shape in self._future.items()}
@@ -89,6 +89,13 @@ class VARDensity(FunctionDensity):
         parameters, log_jacobian = self._parameters(self.split(z), hypers, data)
         log_prior = self._log_prior(parameters, hypers) + self._log_future(parameters) + log_jacobian
         return Evaluation(log_prior, self._log_likelihood(parameters, data), parameters)
+
+    def _log_joint(self, z: jax.Array, hypers: Arrays, data: Data) -> jax.Array:
+        if self._family.coordinates and (log_joint := self._family.coordinates.log_joint):
+            standard, log_jacobian = self._constrain(self.split(z), hypers)
+            return log_joint(standard, hypers, data) + log_jacobian + self._log_future(standard)
+        log_prior, log_likelihood, _ = self._reduced_form(z, hypers, data)
+        return log_prior + log_likelihood
 
     def _evaluate(self, z: jax.Array, hypers: Arrays, data: Data) -> Evaluation:
         log_prior, log_likelihood, parameters = self._reduced_form(z, hypers, data)

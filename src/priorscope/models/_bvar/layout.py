@@ -45,10 +45,11 @@ class Data(NamedTuple):
 
 
 class Coordinates(NamedTuple):
-    """A bijection of the parameters that moves with the prior. Both directions take (values, hypers, data)."""
+    """A bijection of the parameters that moves with the prior. Its functions take (values, hypers, data)."""
 
     forward: Callable[[Arrays, Arrays, Data], tuple[Arrays, jax.Array]]  # the parameters, and the log Jacobian
     inverse: Callable[[Arrays, Arrays, Data], Arrays]
+    log_joint: Callable[[Arrays, Arrays, Data], jax.Array] | None = None  # before the map, if that is far simpler
 
 
 class Family(NamedTuple):
