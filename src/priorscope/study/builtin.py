@@ -50,9 +50,8 @@ def build_built_in(study: Study, source: DataSource) -> Model:
         for text in _strings_in(given[key])
     ]
     names += [found for text in formulas for match in _VARIABLE.findall(text) for found in match if found]
-    frame = source.read(
-        names, every=any(map(_ALL_COLUMNS.search, formulas)), incomplete="keep" if "missing" in given else "refuse"
-    )
+    every = any(map(_ALL_COLUMNS.search, formulas)) or ("series" in parameters and "series" not in given)
+    frame = source.read(names, every=every, incomplete="keep" if "missing" in given else "refuse")
     with within("[model]"):
         try:
             return built_in_models()[name](data=frame, **given)
