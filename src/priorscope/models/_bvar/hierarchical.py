@@ -90,7 +90,8 @@ def family(sizes: Sizes, names: tuple[str, ...], dummy_rows: int) -> Family:
         mode, root = _fit_peak(lambda logs: collapsed(logs, hypers, data)[0], origin)
         # Odd chains begin at the prior's mean, which may be near another mode.
         logs = jnp.where(chain % 2 == 1, origin, mode)
-        return _State(logs, *collapsed(logs, hypers, data), mode, _PROPOSAL_WIDTH * root)
+        height, posterior = collapsed(logs, hypers, data)
+        return _State(logs, height, posterior, mode, _PROPOSAL_WIDTH * root)
 
     def noise(key: jax.Array, shape: tuple[int, ...], hypers: Arrays, data: Data) -> tuple[Any, ...]:
         keys, df = jax.random.split(key, 3), hypers["Sigma.concentration"] + dummy_rows + data.system.rows
@@ -107,7 +108,8 @@ def family(sizes: Sizes, names: tuple[str, ...], dummy_rows: int) -> Family:
         def step(now: _State, inputs: tuple[Any, ...]) -> tuple[_State, None]:
             is_walk, student, slack = inputs
             logs = jnp.where(is_walk, now.logs, now.mode) + now.root @ student * jnp.where(is_walk, 2 / size**0.5, 1.0)
-            proposed = _State(logs, *collapsed(logs, hypers, data), now.mode, now.root)
+            height, posterior = collapsed(logs, hypers, data)
+            proposed = now._replace(logs=logs, height=height, posterior=posterior)
             bias = jnp.where(is_walk, 0.0, log_proposal(logs) - log_proposal(now.logs))
             accepted = proposed.height - now.height - bias > -slack
             return jax.tree.map(lambda new, old: jnp.where(accepted, new, old), proposed, now), None

@@ -87,7 +87,7 @@ def kronecker_gibbs(sizes: Sizes) -> Gibbs:
         pairs = (left[:, None] * left) @ variances
         covariance = jnp.einsum("ilb,ijb,jmb->iljm", right[terms], pairs, right[terms])
         factor = cholesky(covariance.reshape(sizes.lagged, sizes.lagged))
-        tilted = cholesky(np.eye(sizes.lagged) + (hypers["cross_tightness"] ** 2 - 1) * factor.T @ factor)
+        tilted = cholesky(jnp.eye(sizes.lagged) + (hypers["cross_tightness"] ** 2 - 1) * factor.T @ factor)
         wanted = solve_upper(tilted.T, solve_lower(tilted, solve_lower(factor, own(mean))) + normal[count:])
         pull = solve_upper(factor.T, wanted - solve_lower(factor, own(drawn))).reshape(equations.shape)
         drawn += variances * (left.T @ jnp.sum(pull[..., None] * right[terms], axis=1))

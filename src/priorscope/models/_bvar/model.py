@@ -12,7 +12,7 @@ import pandas as pd
 from priorscope.core.checks import between, whole_number
 from priorscope.core.labels import Block, unknown
 from priorscope.core.model import Model
-from priorscope.core.runtime import float64, once
+from priorscope.core.runtime import float64, once, one_blas_thread
 from priorscope.models import _system
 from priorscope.models._assemble import assemble
 from priorscope.models._bvar.defaults import SHRINKAGES, baseline
@@ -95,6 +95,7 @@ class BVAR(Model):
 
 
 @float64()
+@one_blas_thread()
 def bvar(
     data: Any,
     lags: int = 4,
@@ -137,7 +138,7 @@ def bvar(
     series, exogenous
         The columns to model, by default all but the dates and the exogenous regressors; and those regressors.
     date
-        The column of dates, if it has neither a date's type nor a name such as ``date`` or ``quarter``.
+        The column of dates, if they are numbers under a name other than ``date``, ``year`` or the like.
     identification
         ``"recursive"`` in the order of the series; ``"long-run"``, where that order holds for the summed responses;
         or ``"sign"``, which ``signs`` implies.

@@ -77,6 +77,9 @@ def read_sample(data: Any, series: Any, exogenous: Any, date: Any, lags: int, in
         raise ValueError(f"A VAR with {lags} lag(s) needs at least {lags + 3} rows; got {periods}. Use fewer lags.")
     if (constant := np.ptp(source.values, axis=0) == 0).any():
         raise ValueError(f"Column {source.names[constant.argmax()]!r} is constant, so it has no shocks. Leave it out.")
+    if (counter := np.ptp(np.diff(source.values, axis=0), axis=0) == 0).any():
+        name = source.names[counter.argmax()]
+        raise ValueError(f"Column {name!r} only counts the periods. Name it in date=, or in exogenous= for a trend.")
     unlagged = _unlagged(sizes, source.frame, exogenous)
     initial = np.hstack([source.values, unlagged[:, int(intercept) :]])[:lags].mean(0)
     x = np.hstack([lag_matrix(source.values, lags), unlagged[lags:]])

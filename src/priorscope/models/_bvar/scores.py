@@ -57,7 +57,7 @@ def _sampled(
     """Average over posterior draws the normal density that each gives; with the error, and whether the chains mixed."""
 
     def log_densities(z: jax.Array, hypers: Any, data: Any, unlagged: Any, outcome: Any, scored: Any) -> jax.Array:
-        def of(z: jax.Array) -> jax.Array:
+        def of(z: jax.Array) -> Any:
             values = model.density.evaluate(z, hypers, data).values
             lagged, others = jnp.split(values["beta"], [sizes.lagged], axis=1)
             mean = var.propagate(lagged, data.recent, unlagged @ others.T)[-1]

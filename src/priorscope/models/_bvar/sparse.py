@@ -36,7 +36,7 @@ def regression_sweep(system: System, prior: Prior, beta: jax.Array, noise: Any, 
         departure = scale * solve_upper(factor.T, solve_lower(factor, pull) + normal[rows].ravel())
         return beta.at[rows].add(departure.reshape(block, -1)), None
 
-    beta, _ = jax.lax.scan(draw_block, beta, np.arange(len(beta)).reshape(-1, block))
+    beta, _ = jax.lax.scan(draw_block, beta, jnp.arange(len(beta)).reshape(-1, block))
     return {"beta": beta, "Sigma": sigma}, precision
 
 
@@ -59,7 +59,7 @@ def _first_coefficients(sizes: Sizes, chain: jax.Array, hypers: Arrays, data: Da
 
 def ssvs(sizes: Sizes) -> Family:
     """A mixture of a narrow and a wide normal (George, Sun and Ni, 2008). The density sums the indicators out."""
-    shape = (sizes.series, sizes.lagged)
+    shape, block = (sizes.series, sizes.lagged), _block(sizes)
 
     def log_odds(beta: jax.Array, hypers: Arrays) -> jax.Array:
         departures = _departures(sizes, beta, hypers)
@@ -86,7 +86,7 @@ def ssvs(sizes: Sizes) -> Family:
 
     def sweep(beta: jax.Array, noise: Any, hypers: Arrays, data: Data) -> tuple[jax.Array, Arrays, jax.Array]:
         prior = given(noise[1] < log_odds(beta, hypers), hypers)
-        parameters, _ = regression_sweep(data.system, prior, beta, noise[0], _block(sizes))
+        parameters, _ = regression_sweep(data.system, prior, beta, noise[0], block)
         return parameters["beta"], parameters, jnp.zeros(())
 
     return Family(
@@ -100,7 +100,7 @@ def ssvs(sizes: Sizes) -> Family:
 
 def horseshoe(sizes: Sizes) -> Family:
     """Half-Cauchy local and global scales (Carvalho, Polson and Scott, 2010), sampled after Makalic and Schmidt."""
-    shape = (sizes.series, sizes.lagged)
+    shape, block = (sizes.series, sizes.lagged), _block(sizes)
 
     def given(parameters: Arrays, hypers: Arrays) -> Prior:
         return independent_prior(sizes, hypers, parameters["tightness"] * parameters["local_scale"])
@@ -142,7 +142,7 @@ def horseshoe(sizes: Sizes) -> Family:
         tightness = jnp.sqrt((global_mixing / (scale**-2 + tightness**-2) + jnp.sum(halves / local)) / global_draw)
         scales = {"tightness": tightness, "local_scale": jnp.sqrt(local)}
         prior = given(scales, hypers)
-        drawn, precision = regression_sweep(system, prior, state["beta"], regression, _block(sizes))
+        drawn, precision = regression_sweep(system, prior, state["beta"], regression, block)
 
         # Given the coefficients the tightness hardly moves, so stretch both by a factor that the likelihood proposes.
         direction = (drawn["beta"] - prior.loc) * (np.arange(sizes.regressors) < sizes.lagged)

@@ -1,0 +1,77 @@
+"""Dates are read in their usual forms, and every fault in them is named."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from priorscope.models._dates import read_series
+
+QUARTERS = ["1999Q3", "1999Q4", "2000Q1", "2000Q2", "2000Q3"]
+VALUES = {"y": [1.0, 3, 2, 5, 4]}
+TIMES = pd.PeriodIndex(QUARTERS, freq="Q").to_timestamp()
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        pd.DataFrame(VALUES, pd.PeriodIndex(QUARTERS, freq="Q")),
+        pd.DataFrame(VALUES, TIMES),
+        pd.DataFrame(VALUES, (TIMES + pd.offsets.QuarterEnd()).tz_localize("Asia/Tokyo")),
+        pd.DataFrame(VALUES, QUARTERS),
+        pd.DataFrame(VALUES | {"when": TIMES}),
+        pd.DataFrame(VALUES | {"when": [time.date() for time in TIMES]}),
+        pd.DataFrame(VALUES | {"obs": [quarter.replace("Q", ":q") for quarter in QUARTERS]}),
+        pd.DataFrame(VALUES | {"DATE": TIMES.strftime("%d/%m/%Y")}),
+        pd.DataFrame(VALUES | {"date": TIMES.strftime("%m/%d/%Y")}),
+        pd.DataFrame(VALUES | {"date": TIMES.strftime("%Y%m").astype(int)}),
+        pd.DataFrame(VALUES | {"time": 1999.5 + np.arange(5) / 4}),
+        pd.DataFrame(VALUES | {"quarter": TIMES.quarter * 1.0, "year": TIMES.year * 1.0}),
+        pd.DataFrame(VALUES | {"year": TIMES.year, "quarter": TIMES.quarter, "date": TIMES}),
+    ],
+)
+def test_quarters_are_read_in_any_form(frame):
+    series = read_series(frame)
+    assert (series.names, list(series.labels)) == (("y",), QUARTERS)
+    assert list(series.ahead(2).astype(str)) == ["2000Q4", "2001Q1"]
+
+
+@pytest.mark.parametrize(
+    ("index", "following"),
+    [
+        (pd.RangeIndex(3, 8), "8"),
+        (pd.RangeIndex(4, -1, -1), "5"),
+        (pd.Index(list("abcde")), "5"),
+        (pd.Index([1990, 1995, 2000, 2005, 2010]), "2015"),
+        (pd.date_range("2020-01-31", periods=5, freq="ME"), "2020-06"),
+        (pd.date_range("2020-01-05", periods=5, freq="W"), "2020-02-09"),
+        (pd.to_datetime(["2020-12-23", "2020-12-24", "2020-12-28", "2020-12-29", "2021-01-01"]), "2021-01-04"),
+    ],
+)
+def test_other_calendars_continue(index, following):
+    assert read_series(pd.DataFrame(VALUES, index)).ahead(1).astype(str)[0] == following
+
+
+@pytest.mark.parametrize(
+    ("dates", "message"),
+    [
+        (["1999Q1", *QUARTERS[:4]], "1 gap.*1999Q1 is followed by 1999Q3"),
+        (QUARTERS[::-1], "out of order: 2000Q3 is followed by 2000Q2"),
+        ([*QUARTERS[:4], "2000Q2"], "2000Q2 occurs more than once"),
+        ([*QUARTERS[:4], None], "missing at index 4"),
+        ([*QUARTERS[:4], "2000Q5"], "Cannot read the dates in 'date'"),
+        ([0, 2, 4, 6, 9], "unevenly spaced: 6 is followed by 9"),
+        (["2020-01-06", "2020-01-07", "2020-01-08", "2020-02-03", "2020-02-04"], "gap: 2020-01-08 is followed by"),
+    ],
+)
+def test_faults_are_named(dates, message):
+    with pytest.raises(ValueError, match=message):
+        read_series(VALUES | {"date": dates})
+
+
+def test_missing_values_and_dates_are_allowed_on_request():
+    frame = pd.DataFrame({"y": [1, np.nan, 2, 5, 4]}, QUARTERS)
+    with pytest.raises(ValueError, match=r"'y' is missing.*1999Q4"):
+        read_series(frame)
+    series = read_series(frame.drop("2000Q2"), missing=True)
+    np.testing.assert_array_equal(series.values[:, 0], [1, np.nan, 2, np.nan, 4])
+    assert list(series.labels) == QUARTERS
