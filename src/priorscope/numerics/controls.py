@@ -10,7 +10,7 @@ reaches back to the draws it is applied to, which would leave a bias that more r
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -84,20 +84,26 @@ def fit_controls(z: jax.Array, gradient: jax.Array, quantities: jax.Array) -> tu
     """Controls for standardised ``quantities``, and the shared basis. A zero ``gradient`` gives none.
 
     If the draws are too few to regress on every coordinate, those most correlated with a quantity are used.
+    Each fold takes its choice from the fold after next: one that it had a part in would bias its variances.
     """
     size, most = z.shape[-1], min(_MAX_REGRESSORS, z.shape[1] // _DRAWS_PER_REGRESSOR)
     sd = z.std((0, 1))
     u, slope = (z - z.mean((0, 1))) / sd, gradient * sd
-    block: Any = slice(None)
-    if size > most:
-        block = jax.lax.top_k(jnp.abs(jnp.einsum("fnd,fnq->dq", u, quantities)).max(1), most)[1]
-    basis = Basis(slope[..., block], _projector(slope[..., block]), u, sd)
-    direction = basis.weights(quantities)
-    loading = from_next_fold(_projector(u[..., block]).mT @ quantities)
+    best = jax.lax.top_k(jnp.abs(u.mT @ quantities).max(-1), most)[1] if size > most else None
+
+    def chosen(array: jax.Array, ahead: int) -> jax.Array:
+        return array if best is None else jnp.take_along_axis(array, jnp.roll(best, -ahead, axis=0)[:, None], axis=-1)
+
+    basis = Basis(chosen(slope, 2), _projector(chosen(slope, 1)), u, sd)
+    direction = full = basis.weights(quantities)
+    loading = from_next_fold(_projector(chosen(u, 1)).mT @ quantities)
+    if best is not None:
+        places = (np.arange(FOLDS)[:, None], jnp.roll(best, -2, axis=0))
+        full = jnp.zeros((FOLDS, size, quantities.shape[-1])).at[places].set(direction)
     controls = Controls(
-        jnp.zeros((FOLDS, size, quantities.shape[-1])).at[:, block].set(direction) * sd[:, None],
+        full * sd[:, None],
         basis.series @ direction,
-        u[..., block] @ loading,
+        chosen(u, 2) @ loading,
         jnp.sum(direction * loading, axis=1, keepdims=True),
     )
     if size * (size + 3) // 2 <= most:
