@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import macro
 import numpy as np
 import pytest
 from scipy import stats
@@ -102,3 +103,23 @@ def test_prior_draws_follow_a_normalised_density(case):
         del scores["persistence"]  # the density has a pole there, so this score has no mean
     for name, values in scores.items():
         assert (np.abs(values.mean(0)) < 4 * stats.sem(values)).all(), name
+
+
+@pytest.mark.slow
+def test_the_horseshoes_coordinates_carry_their_jacobian():
+    model = macro.bvar("horseshoe")
+    density, z = model.density, np.random.default_rng(0).standard_normal(model.density.size)
+
+    def parts(z, hypers, data):
+        def natural(z):
+            values = density.evaluate(z, hypers, data).values
+            values["Sigma"] = values["Sigma"][np.triu_indices(2)]
+            return jnp.concatenate([values[name].ravel() for name in density.shapes])
+
+        values = density.evaluate(z, hypers, data).values
+        expected = density.log_density(values, hypers, data) + jnp.linalg.slogdet(jax.jacfwd(natural)(z))[1]
+        return density.log_posterior(z, hypers, data), expected, density.unconstrain(values, hypers, data)
+
+    found, expected, again = once(parts)(z, *model.origin[1:])
+    assert found == pytest.approx(expected, rel=1e-12)
+    np.testing.assert_allclose(again, z)
