@@ -96,9 +96,9 @@ def test_the_published_hierarchical_posterior():
 
 def test_results_follow_a_series_units():
     first, second = (bvar(quarters() * [1, factor, 1], 2, horizon=4) for factor in (1, 100))
-    best = first.best_tightness(), second.best_tightness()
-    assert best[1].tightness == pytest.approx(best[0].tightness, rel=1e-5)
-    assert best[0].log_evidence - best[1].log_evidence == pytest.approx(193 * np.log(100), abs=1e-7)
+    best = [ps.empirical_bayes(model, {"tightness": (0.01, 5)}).data for model in (first, second)]
+    assert best[1]["optimum"].item() == pytest.approx(best[0]["optimum"].item(), rel=1e-5)
+    assert (best[0]["log_evidence"] - best[1]["log_evidence"]).item() == pytest.approx(193 * np.log(100), abs=1e-7)
     statistics = ["mean(irf[infl,tbilrate,4])", "mean(irf[unemp,infl,4])"]
     small, large = at_prior(first, statistics), at_prior(second, statistics)
     assert_within(large["value"] / [100, 1], small["value"].values, np.hypot(large["mcse"] / [100, 1], small["mcse"]))
@@ -132,13 +132,11 @@ def test_one_lag_has_no_decay():
 
 def test_a_best_tightness_on_the_edge_is_said_to_be():
     model = bvar(quarters(), 2, horizon=4)
-    best = model.best_tightness()
-    assert not best.on_edge
-    for low, high, edge in ((0.01, best.tightness / 2, best.tightness / 2), (3, 5, 3)):
-        with pytest.warns(UserWarning, match="on the edge"):
-            found = model.best_tightness(low, high)
-        assert (found.tightness, found.on_edge) == (edge, True)
-    assert model.best_tightness(0.99 * best.tightness, 5).tightness == pytest.approx(best.tightness, rel=1e-5)
+    assert not ps.empirical_bayes(model, {"tightness": (0.01, 5)}).on_bound
+    for ends, edge in (((0.01, 0.1), 0.1), ((3, 5), 3)):
+        found = ps.empirical_bayes(model, {"tightness": ends})
+        assert found.prior == pytest.approx({"tightness": edge})
+        assert "ON A BOUND of tightness" in str(found)
 
 
 def test_forecasts_of_autoregressions():

@@ -1,15 +1,14 @@
 """``bvar``: a Bayesian vector autoregression from a data frame."""
 
 import math
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from priorscope.core.checks import between, whole_number
+from priorscope.core.checks import whole_number
 from priorscope.core.labels import Block, unknown
 from priorscope.core.model import Model
 from priorscope.core.runtime import float64, once, one_blas_thread
@@ -26,13 +25,6 @@ from priorscope.models._frames import row_names
 MAX_QUANTITY_ENTRIES = 2**20
 _MAX_HEADLINE_RESPONSES = 400
 _HEADLINE = ("beta", "Sigma", "tightness", "sum_tightness", "initial_tightness", "included", "admissible", "forecast")
-_GRID = 33  # tightnesses tried before the best is refined
-
-
-class BestTightness(NamedTuple):
-    tightness: float
-    log_evidence: float
-    on_edge: bool  # whether the evidence is still rising at an end of the range
 
 
 class BVAR(Model):
@@ -40,27 +32,6 @@ class BVAR(Model):
 
     sample: Sample
     _options: Mapping[str, Any]  # the arguments that define the reduced form
-
-    def best_tightness(self, low: float = 0.01, high: float = 5.0) -> BestTightness:
-        """The tightness of highest evidence under the conjugate prior. It warns if that is ``low`` or ``high``."""
-        from scipy.optimize import minimize_scalar
-
-        if (form := self.density.closed_form) is None:
-            raise ValueError("Only shrinkage='conjugate' has an exact evidence. Use ps.manifold on 'log_evidence'.")
-        grid = np.linspace(math.log(between(low, "low", 0)), math.log(between(high, "high", low)), _GRID)
-        evidence, prior = self.density.programs.setdefault("evidence", once(form.log_evidence)), self.origin[1]
-
-        def loss(log: float) -> float:
-            return -float(evidence(prior | {"tightness": np.array(math.exp(log))}, self.data))
-
-        losses = list(map(loss, grid))
-        at = int(np.argmin(losses))
-        found = minimize_scalar(loss, bounds=grid[[max(at - 1, 0), min(at + 1, _GRID - 1)]], options={"xatol": 1e-7})
-        if at not in (0, _GRID - 1) or found.fun < losses[at]:
-            return BestTightness(math.exp(found.x), -float(found.fun), False)
-        edge = high if at else low
-        warnings.warn(f"The best tightness is {edge:g}, on the edge of its range. Widen the range.", stacklevel=2)
-        return BestTightness(edge, -losses[at], True)
 
     def scores(
         self,

@@ -15,16 +15,16 @@ from priorscope.core.checks import whole_number
 from priorscope.core.labels import choose
 from priorscope.core.model import Model
 from priorscope.core.runtime import float64, once
+from priorscope.engine import sampling
+from priorscope.engine.drawwise import mean_error
 from priorscope.engine.programs import kept_program
-from priorscope.engine.question import Question
-from priorscope.engine.run import engine, make_plan
+from priorscope.engine.run import ROUND_CHAINS, ROUND_DRAWS
 from priorscope.models._bvar import conjugate
 from priorscope.models._bvar.layout import Sizes
 from priorscope.models._bvar.options import MAX_HORIZON
 from priorscope.models._bvar.sample import Sample, as_names
 from priorscope.numerics import var
 from priorscope.numerics.batching import bounded_map
-from priorscope.numerics.chains import in_batches
 from priorscope.numerics.small import cholesky
 
 
@@ -65,14 +65,14 @@ def _sampled(
             covariance = jnp.einsum("ish,jsh->ij", responses, responses)
             return jax.scipy.stats.multivariate_normal.logpdf(outcome[scored], mean[scored], covariance)
 
-        return in_batches(bounded_map(of, z, model.footprint.per_draw * len(unlagged)))
+        return bounded_map(of, z, model.footprint.per_draw * len(unlagged))
 
-    with engine(make_plan(model, Question()), seed=seed, progress=False, title="scores") as running:
-        _, given = running.sample(model.theta)
-        program = kept_program(model, "scores", log_densities)
-        logs = np.asarray(program(given.draws.z, *model.origin[1:], unlagged, outcome, scored))
+    plan = sampling.sampling_plan(model, "auto", ROUND_CHAINS, ROUND_DRAWS)
+    given = sampling.sample(plan, ROUND_DRAWS, seed, progress=False)
+    program = kept_program(model, "scores", log_densities)
+    logs = np.ravel(program(given.draws.z, *model.origin[1:], unlagged, outcome, scored))
     score = special.logsumexp(logs) - math.log(logs.size)
-    return score, np.exp(logs - score).mean(1).std(ddof=1) / math.sqrt(len(logs)), given.converged
+    return score, float(mean_error(np.exp(logs - score))), given.converged
 
 
 @float64()

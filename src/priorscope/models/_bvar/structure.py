@@ -50,8 +50,8 @@ def quantities(sizes: Sizes, structure: Structure, parameters: Arrays, data: Dat
     values["irf"] = responses = _responses(structure, lagged, impact, structure.horizon)
 
     complete = impact.shape == factor.shape
-    every = responses if complete else _responses(structure, lagged, factor, structure.horizon)
-    values["fevd"] = jnp.cumsum(responses**2, axis=-1) / jnp.cumsum(every**2, axis=-1).sum(1, keepdims=True)
+    every = None if complete else _responses(structure, lagged, factor, structure.horizon)
+    values["fevd"] = var.variance_shares(responses, every)
     if structure.steps:
         inputs = data.future @ beta[:, sizes.lagged :].T
         paths = jnp.stack([inputs + parameters["future_shock"] @ factor.T, inputs], axis=-1)
