@@ -16,8 +16,8 @@ from priorscope.engine.sampling import prior_draws
 from priorscope.engine.tally import OK
 
 _MORE = ("prior", "log_likelihood", "posterior_predictive", "prior_predictive", "observed_data")
-# Minor quantities, such as fitted values, are left out of the draws past this many numbers.
-_MAX_MINOR_ENTRIES = 2**24
+# Minor quantities, such as fitted values, are kept in order while they fit in this many numbers.
+_MAX_MINOR_ENTRIES = 2**26
 
 
 def variable_name(name: str) -> str:
@@ -34,11 +34,10 @@ def _check_size(entries: int) -> None:
 
 def kept_quantities(model: Model, draws: int) -> dict[str, Block]:
     """The quantities that a fit of this many draws holds."""
-    blocks = {
-        name: block
-        for name, block in model.quantities.items()
-        if name not in model.definition.minor or draws * math.prod(block.shape) <= _MAX_MINOR_ENTRIES
-    }
+    blocks, room = {}, _MAX_MINOR_ENTRIES
+    for name, block in model.quantities.items():
+        if (entries := draws * math.prod(block.shape) * (name in model.definition.minor)) <= room:
+            blocks[name], room = block, room - entries
     _check_size(draws * sum(math.prod(block.shape) for block in blocks.values()))
     return blocks
 
