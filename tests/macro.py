@@ -27,6 +27,7 @@ def _slow(name, **options):
 
 # The horseshoe is not here, as no general sampler passes its diagnostics on that density.
 MODELS = [
+    bvar,
     _slow("conjugate", forecast=2, **DUMMIES),
     _slow("hierarchical", **DUMMIES),
     *map(_slow, ["independent", "ssvs"]),

@@ -68,6 +68,11 @@ def test_faults_are_named(dates, message):
         read_series(VALUES | {"date": dates})
 
 
+def test_numbers_in_an_unused_text_column_are_no_dates():
+    frame = pd.DataFrame(VALUES | {"quarter": QUARTERS, "raw": ["1707.4", "1733.7", "1751.8", "1753.7", "1770.5"]})
+    assert list(read_series(frame, ["y"]).labels) == QUARTERS
+
+
 def test_missing_values_and_dates_are_allowed_on_request():
     frame = pd.DataFrame({"y": [1, np.nan, 2, 5, 4]}, QUARTERS)
     with pytest.raises(ValueError, match=r"'y' is missing.*1999Q4"):

@@ -10,7 +10,7 @@ import pytest
 import zoo
 from macro import DUMMIES, Conjugate, quarters, regression
 from references import central_jacobian
-from scipy import stats
+from scipy import special, stats
 from zoo import assert_within
 
 import priorscope as ps
@@ -349,3 +349,27 @@ def test_signs_that_cannot_hold_are_refused():
     signs = {name: {"unemp": "+", "tbilrate": "+"} for name in "ab"}
     with pytest.raises(ValueError, match="None of 4,096 rotations"):
         bvar(quarters()[["unemp", "tbilrate"]], 1, signs=signs, horizon=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shrinkage", macro.SHRINKAGES)
+def test_awkward_data_give_finite_draws(shrinkage):
+    """High levels, a series that repeats another, and fewer rows than regressors."""
+    frame = (quarters() + 400).assign(again=lambda frame: 2 * frame["infl"])[:16]
+    fit = ps.fit(bvar(frame, 4, shrinkage=shrinkage, horizon=2), draws=256)
+    assert all(np.isfinite(array).all() for array in fit.draws["posterior"].values())
+
+
+@pytest.mark.slow
+def test_estimates_of_the_evidence_agree():
+    conjugate = macro.bvar(forecast=2, **DUMMIES)
+    for model, method in ((conjugate, "auto"), (macro.bvar("independent"), "bridge")):
+        chib, other = ps.evidence(model, "chib").data, ps.evidence(model, method).data
+        assert_within(chib["log_evidence"], other["log_evidence"].item(), np.hypot(chib["mcse"], other["mcse"]), 1e-8)
+
+    model, logs = macro.bvar("hierarchical"), np.linspace(-6, 3, 400)
+    law = stats.gamma(model.prior["tightness.concentration"], scale=1 / model.prior["tightness.rate"])
+    given = ps.sweep(macro.bvar(), {"tightness": np.exp(logs)}, "log_evidence").data["value"].values[:, 0]
+    exact = special.logsumexp(given + law.logpdf(np.exp(logs)) + logs, b=logs[1] - logs[0])
+    found = ps.evidence(model).data
+    assert_within(found["log_evidence"], exact, found["mcse"])
