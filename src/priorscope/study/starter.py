@@ -114,7 +114,8 @@ def _example_region(model: Model, quantity: str) -> dict[str, list[float]]:
     loc, scale = (f"{name}.{argument}{bracket}{element}" for argument in ("loc", "scale"))
     baseline = dict(zip(model.space.labels, model.theta, strict=True))
     if not {loc, scale} <= baseline.keys():
-        return {}
+        shared = ["tightness"] if "tightness" in baseline else []  # a VAR's coefficients have one scale for all
+        return {label: [_rounded(baseline[label] / 10), _rounded(baseline[label] * 2)] for label in shared}
     unit = model.hyper_units()[model.space.labels.index(loc)]
     return {
         loc: [_rounded(baseline[loc] - unit), _rounded(baseline[loc] + unit)],
