@@ -16,6 +16,7 @@ from zoo import assert_within
 import priorscope as ps
 from priorscope.core.runtime import once
 from priorscope.numerics.rotations import draw_rotation
+from priorscope.numerics.var import companion, impulse_responses
 from priorscope.plots import var as plots
 
 bvar = ps.models.bvar
@@ -165,6 +166,12 @@ def test_responses_and_forecasts_are_those_of_statsmodels():
     np.testing.assert_allclose(found["irf"][:, 2, [0, 4, 20]].T, responses, atol=1e-7)
     np.testing.assert_allclose(found["fevd"][0, :, 8], [0.72179608, 0.22301399, 0.05518992], atol=1e-7)
     np.testing.assert_allclose(found["forecast"][:, 3], [5.13087665, 4.49001643, 3.8205154], atol=1e-7)
+
+
+def test_responses_are_powers_of_the_companion_matrix():
+    lagged = least_squares(quarters(), 3)["beta"][:, :-1]
+    matrix, responses = once(lambda lagged: (companion(lagged), impulse_responses(lagged, np.eye(3), 9)))(lagged)
+    np.testing.assert_allclose(responses[..., 9], np.linalg.matrix_power(matrix, 9)[:3, :3])
 
 
 def test_long_run_shocks_have_triangular_lasting_effects():
