@@ -12,6 +12,8 @@ from priorscope.models import _system
 from priorscope.models._bvar import conjugate, hierarchical, independent, sparse
 from priorscope.models._bvar.layout import Data, Sizes
 
+pytestmark = pytest.mark.slow
+
 SIZES, ROWS, COUNT = Sizes(series=2, lags=2, intercept=True, exogenous=0), 8, 6000
 TIGHTNESSES = {"tightness": 0.7, "sum_tightness": 2.0, "initial_tightness": 1.5}
 SHARED = {
@@ -51,9 +53,7 @@ def hypers_of(changes):
     return {name: np.array(value, float) for name, value in (SHARED | changes).items()}
 
 
-@pytest.mark.parametrize(
-    "case", [case if case == "kronecker" else pytest.param(case, marks=pytest.mark.slow) for case in CASES]
-)
+@pytest.mark.parametrize("case", CASES)
 def test_the_joint_distribution_is_recovered(case):
     """A posterior draw and the true parameters are exchangeable, in every function of them and the data."""
     make, changes, sweeps = CASES[case]
@@ -87,7 +87,6 @@ def test_the_joint_distribution_is_recovered(case):
         assert stats.binomtest(int((draw > truth).sum()), COUNT).pvalue > 1e-4
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("case", ["conjugate", "hierarchical", "dense", "ssvs", "horseshoe"])
 def test_prior_draws_follow_a_normalised_density(case):
     """The score in every hyperparameter then has mean zero."""
@@ -105,7 +104,6 @@ def test_prior_draws_follow_a_normalised_density(case):
         assert (np.abs(values.mean(0)) < 4 * stats.sem(values)).all(), name
 
 
-@pytest.mark.slow
 def test_the_horseshoes_coordinates_carry_their_jacobian():
     model = macro.bvar("horseshoe")
     density, z = model.density, np.random.default_rng(0).standard_normal(model.density.size)
