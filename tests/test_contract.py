@@ -1,6 +1,7 @@
 """What every built-in model must do. Add a new model to ``MODELS``."""
 
 import jax
+import macro
 import numpy as np
 import pytest
 import zoo
@@ -10,6 +11,7 @@ import priorscope as ps
 from priorscope.engine.drawwise import apply_law
 
 MODELS = [zoo.windsor, zoo.windsor_conjugate, zoo.zellner, zoo.demand]
+MODELS += macro.MODELS
 pytestmark = pytest.mark.parametrize("make", MODELS)
 
 
