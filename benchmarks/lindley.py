@@ -92,6 +92,8 @@ def baseline(case):
 
 
 def main():
+    from refits import DRAWS, WARMUP
+
     rows = []
     for case in CASES:
         mine, timed = (harness.in_process("lindley", side, case) for side in ("ours", "baseline"))
@@ -101,4 +103,8 @@ def main():
             "warm": (PRIORS + 2) * timed["per fit"],
         }
         rows += harness.compare(case, mine, theirs, f"NUTS and bridge sampling, {timed['run']} priors run")
+        # The error falls as the root of the draws, and the warm-up stays as it is.
+        more = (WARMUP + DRAWS * (timed["error"] / mine["error"]) ** 2) / (WARMUP + DRAWS) - 1
+        equal = {key: theirs[key] + more * theirs["warm"] for key in ("whole", "warm")} | {"error": mine["error"]}
+        rows += harness.compare(case, mine, equal, "The same, extrapolated to our error")[1:]
     harness.show(f"Lindley: a log Bayes factor at {PRIORS} priors", rows)

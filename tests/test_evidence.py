@@ -174,6 +174,12 @@ def test_a_prior_without_its_constant_is_refused():
     )
     with pytest.raises(ValueError, match=r"mass changes with theta\.scale"):
         ps.empirical_bayes(careless, "theta.scale")
+    with pytest.raises(ValueError, match=r"total mass is 0\.919"):
+        ps.evidence(careless, at={"theta": 0})
+    # At this scale the missing constant happens to be 0.
+    models = {"careless": careless.with_prior({"theta.scale": (2 * np.pi) ** -0.5}), "careful": zoo.normal_mean()}
+    with pytest.raises(ValueError, match=r"careless: .*mass changes with theta\.scale"):
+        ps.sweep(models, {"theta.scale": [100.0]})
 
 
 def test_a_hyperprior_turns_a_fixed_scale_into_the_eight_schools():

@@ -175,3 +175,58 @@ def test_an_improper_prior_still_gets_its_loo():
     assert result.data["probability"].isnull().all()
     assert np.isfinite(result.data["elpd"]).all()
     assert "no Bayes factors. flat: The prior of 'mu' is improper" in str(result)
+
+
+def test_an_outcome_that_feeds_another_is_averaged_over():
+    def chain(x, w=None, y=None):
+        first = numpyro.sample("w", dist.Normal(numpyro.sample("a", dist.Normal()) * x), obs=w)
+        numpyro.sample("y", dist.Normal(2 * first), obs=None if y is None else jax.numpy.log(y))
+
+    frame = small_frame()
+    model = ps.from_numpyro(chain, (frame["x"].to_numpy(), frame["y"].to_numpy(), np.exp(frame["y"].to_numpy())))
+    found = ps.predict(model, pd.DataFrame({"x": [0.0]})).data
+    assert found["outcome"].values.tolist() == ["w[0]", "y[0]"]
+    assert "observed" not in found
+    assert_within(found["mean"], 0, found["mcse"])
+
+
+def test_two_predictions_have_their_own_noise():
+    model = zoo.windsor_conjugate().with_prediction(HOUSE, "one").with_prediction(HOUSE, "other")
+    posterior = ps.fit(model).draws["posterior"]
+    assert abs(np.corrcoef(posterior["one"].values.ravel(), posterior["other"].values.ravel())[0, 1]) < 0.08
+
+
+def test_a_prediction_has_derivatives_in_a_bound():
+    """Under Uniform(0, 1) and y = 3, the posterior mean moves with the upper bound at 0.79679."""
+    result = ps.sensitivity(zoo.uniform_prior().with_prediction({}), "mean(prediction)", hypers="theta.high")
+    zoo.assert_derivative(result, "mean(prediction)", "theta.high", 0.79679, at_most=0.03)
+
+
+def test_averaged_outcomes_are_matched_by_label():
+    frame = small_frame()
+    alone = ps.predict(conjugate("y ~ x", frame)).data
+    both = ps.predict({"one": conjugate("y ~ x", frame), "other": conjugate("y ~ x", frame.sort_values("x"))}).data
+    assert_within(both["mean"], alone["mean"].values, np.hypot(both["mcse"], alone["mcse"]))
+    with pytest.raises(ValueError, match="cannot be matched"):
+        ps.predict(
+            {"one": conjugate("y ~ x", frame), "other": conjugate("y ~ x", frame.sort_values("x", ignore_index=True))}
+        )
+
+
+def test_masks_and_events_are_not_taken_for_observations():
+    def level(y, kept=True, events=0):
+        law = dist.Normal(numpyro.sample("mu", dist.Normal())).expand(y.shape)
+        numpyro.sample("y", law.mask(kept).to_event(events), obs=y)
+
+    y = np.arange(6.0)
+    whole, masked, joint = (ps.from_numpyro(level, args) for args in ((y,), (y, y > 1), (y, True, 1)))
+    np.testing.assert_array_equal(masked.outcomes().observed, [np.nan, np.nan, 2, 3, 4, 5])
+    with pytest.raises(ValueError, match="6 and 4 of them"):
+        ps.compare({"whole": whole, "masked": masked})
+    with pytest.raises(ValueError, match="one event"):
+        joint.outcomes().law.require("log_terms")
+
+
+def test_a_demand_system_predicts_every_share():
+    draws = ps.predict(zoo.demand(), zoo.households()[:2], draws=400).data["predictions"].values
+    np.testing.assert_allclose(draws.reshape(-1, 3, 2).sum(1), 1)

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpyro.infer import MCMC
 from scipy import special
 
+from priorscope.analyses.existing import is_fit
 from priorscope.analyses.result import Result, diagnostics, record
 from priorscope.analyses.sources import Source
 from priorscope.analyses.text import number, table, with_error
@@ -16,7 +18,7 @@ from priorscope.core.model_set import ModelSet, named, require_same_outcomes
 from priorscope.core.outcomes import Outcomes
 from priorscope.core.runtime import float64
 from priorscope.engine.constants import levels, log_constants, require_normalised
-from priorscope.engine.criteria import Criterion, held_out, within_sample
+from priorscope.engine.criteria import Criterion, count_terms, held_out, within_sample
 from priorscope.engine.tally import Estimates, Precision
 
 TITLES = {"loo": "PSIS-LOO", "waic": "WAIC", "dic": "DIC", "heldout": "Held-out score"}
@@ -124,6 +126,8 @@ def as_sources(fits: Any, probabilities: Any, verb: str) -> tuple[dict[str, Sour
     sources = {}
     for name, each in named(fits, verb).items():
         with within(name):
+            if is_fit(each) and not isinstance(each, MCMC) and getattr(each, "source", None) is None:
+                raise ValueError("These draws come without their model, as a loaded fit's do. Pass the model instead.")
             sources[name] = Source.of(each, None, verb)
     models = ModelSet({name: source.model for name, source in sources.items()}, probabilities)
     require_same_outcomes(models.models)
@@ -198,11 +202,7 @@ def compare(
         notes.append(unweighed := f"There are no Bayes factors. {error}")
     else:
         unweighed = ""
-    obstacles = [
-        f"{name}: {why}"
-        for name, model in models.models.items()
-        if isinstance(why := model.outcomes().law.log_terms, str)
-    ]
+    obstacles = _obstacles(models.models)
     notes += [f"There is no LOO, WAIC or DIC. {obstacle}" for obstacle in obstacles[:1]]
     if unweighed and obstacles and not fresh:
         raise ValueError(f"There is nothing to compare these models by. {' '.join(notes[-2:])}")
@@ -240,11 +240,21 @@ def compare(
         **diagnostics(run, "model"),
         **_tabulate(scores, _are_paired(models.models)),
     }
-    if details and len({len(detail[0]) for detail in details}) == 1:
+    if details:
         stacked = zip(("pointwise_loo", "pareto_k", "refitted"), zip(*details, strict=True), strict=True)
         variables |= {key: (("model", "observation"), np.array(rows)) for key, rows in stacked}
     coords = {"model": list(sources), "against": list(sources), "criterion": np.array(list(scores[0]), str)}
     return Comparison(record(models, seed, variables, coords, notes="\n".join(notes)))
+
+
+def _obstacles(models: Mapping[str, Model]) -> list[str]:
+    """Why the models cannot be scored observation by observation."""
+    laws = {name: model.outcomes().law.log_terms for name, model in models.items()}
+    if missing := [f"{name}: {why}" for name, why in laws.items() if isinstance(why, str)]:
+        return missing
+    counts = {name: count_terms(model) for name, model in models.items()}
+    unequal = f"The models split the data into different numbers of observations: {counts}."
+    return [unequal] if len(set(counts.values())) > 1 else []
 
 
 def _require_new(new: Outcomes, own: Outcomes) -> None:

@@ -16,7 +16,7 @@ from priorscope.analyses.text import number, table, with_error
 from priorscope.core.checks import between
 from priorscope.core.model import Model, require_model
 from priorscope.core.runtime import float64
-from priorscope.engine.constants import levels, require_normalised
+from priorscope.engine.constants import levels, require_constant_mass
 from priorscope.engine.question import Question
 from priorscope.engine.run import engine, make_plan
 from priorscope.engine.tally import Estimates, Precision
@@ -129,7 +129,7 @@ def empirical_bayes(
         hypers = ruler.box(entries, -reach, reach)
     chart = read_region(model, hypers)
     plan, region = make_plan(model, Question(parsed, chart.directions), method), chart.region
-    require_normalised(model, [at for direction in chart.directions for at in direction])
+    require_constant_mass(model, [at for direction in chart.directions for at in direction])
     fits: list[Estimates] = []
 
     def as_points(x: np.ndarray, found: Estimates) -> Points:

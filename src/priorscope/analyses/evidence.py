@@ -14,7 +14,7 @@ from priorscope.core.model import Model, require_model
 from priorscope.core.powers import LIKELIHOOD_POWER
 from priorscope.core.runtime import float64
 from priorscope.core.variants import pin, pinned, prior_separates
-from priorscope.engine.constants import levels, log_constants, without_likelihood
+from priorscope.engine.constants import levels, log_constants, require_normalised, without_likelihood
 from priorscope.engine.ladder import MAX_DENSE, METHODS
 from priorscope.engine.run import rounds_for
 from priorscope.engine.tally import Estimates, Precision
@@ -97,6 +97,8 @@ def evidence(
     sampler = method if method in _BY_PRODUCTS else sampler
     estimate = partial(log_constants, seed=seed, progress=progress, effort=effort, sampler=sampler)
     restriction = None if at is None else pin(model, at)
+    if restriction:
+        require_normalised(model)
     found = estimate(model, model.theta[None], estimator="auto" if restriction else method)
     variables: dict[str, Any] = {"log_evidence": found.estimate.item(), "mcse": found.mcse.item()}
     attrs = {

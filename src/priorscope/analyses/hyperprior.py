@@ -6,7 +6,7 @@ from typing import Any
 from priorscope.core.hyperpriors import with_hyperpriors
 from priorscope.core.model import Model, require_model
 from priorscope.core.runtime import float64
-from priorscope.engine.constants import require_normalised
+from priorscope.engine.constants import require_constant_mass
 
 
 @float64()
@@ -23,5 +23,5 @@ def with_hyperprior(model: Model, priors: Mapping[str, Any]) -> Model:
         shared value; with a distribution of its shape, one each.
     """
     hierarchy = with_hyperpriors(require_model(model, "with_hyperprior"), priors)
-    require_normalised(model, [int(at) for label in priors for at in model.space.indices(label)])
+    require_constant_mass(model, [int(at) for label in priors for at in model.space.indices(label)])
     return hierarchy

@@ -65,6 +65,23 @@ def outcome_count(outcomes: Outcomes) -> int:
     return sum(math.prod(block.shape) for block in outcomes.blocks)
 
 
+def _align(outcomes: Mapping[str, Outcomes]) -> tuple[list[str], list[Any]]:
+    """The first model's labels, and where each model holds those outcomes: by label, or else by position."""
+    named = [pd.Index([label for block in each.blocks for label in block.labels()]) for each in outcomes.values()]
+    orders: list[Any] = [slice(None)]
+    (first, reference), *others = outcomes.items()
+    for labels, (name, each) in zip(named[1:], others, strict=True):
+        places = labels.get_indexer(named[0])
+        orders.append(places if places.min() >= 0 else slice(None))
+        if each.observed is None or reference.observed is None:
+            agree = places.min() >= 0 or len(each.blocks) == len(reference.blocks) == 1
+        else:
+            agree = np.allclose(each.observed[orders[-1]], reference.observed, 1e-6, 0, equal_nan=True)
+        if not agree:
+            raise ValueError(f"The outcomes of {first!r} and {name!r} cannot be matched. Give them one order and name.")
+    return named[0].tolist(), orders
+
+
 def _evenly(rows: np.ndarray, count: int) -> np.ndarray:
     return rows[np.arange(count) * len(rows) // max(count, 1)]
 
@@ -110,6 +127,8 @@ def predict(
         isinstance(subject, Mapping | ModelSet) and not hasattr(subject, "dims"),
     )
     about: Subject
+    if several and model is not None:
+        raise ValueError("model= belongs to one fit. To average, pass the models themselves by name.")
     if several:
         sources, about = as_sources(subject, probabilities, "predict")
         outcomes = new_outcomes(about.models, data)
@@ -129,6 +148,7 @@ def predict(
             f"That is {size:,} outcomes; the limit is {MAX_DRAW_ENTRIES // _LEAST_DRAWS:,}. Split the data."
         )
 
+    labels, orders = _align(outcomes)
     shares, covariance, runs = np.ones(1), np.zeros((1, 1)), []
     if isinstance(about, ModelSet) and prior:
         shares, covariance = np.exp(about.log_probabilities), np.zeros((len(sources), len(sources)))
@@ -141,7 +161,8 @@ def predict(
         z, run = source.draws(draws, seed, progress, prior=prior)
         z = _evenly(z, min(len(z), max(_KEPT_ENTRIES // size, _LEAST_DRAWS)))
         drawn.append(np.vstack(list(apply_law(source.model, outcomes[name], "simulate", z, seed + at))))
-        moments.append(_moments(source.model, outcomes[name], z, drawn[-1]))
+        moments.append(np.array(_moments(source.model, outcomes[name], z, drawn[-1]))[:, orders[at]])
+        drawn[-1] = drawn[-1][:, orders[at]]
         runs.append(run)
 
     means, errors = np.array(moments).swapaxes(0, 1)
@@ -160,7 +181,7 @@ def predict(
         **({"probability": ("model", shares)} if several else {}),
         **diagnostics(runs[0].with_runs(runs)),
     }
-    coords = {"outcome": [label for block in first.blocks for label in block.labels()]}
+    coords = {"outcome": labels}
     title = f"{'Prior' if prior else 'Posterior'} predictions"
     return Prediction(
         record(about, seed, variables, coords | ({"model": list(sources)} if several else {}), title=title)

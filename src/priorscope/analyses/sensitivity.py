@@ -135,7 +135,9 @@ def _columns(
     if isinstance(subject, Model):
         entries, structural = select_hypers(subject, hypers)
         return [subject.space.labels[at] for at in entries], [(at,) for at in entries], structural
-    columns = subject.space.columns(subject.theta, [hypers] if isinstance(hypers, str) else hypers)
+    columns = subject.space.columns(
+        subject.theta, subject.hyper_units(), [hypers] if isinstance(hypers, str) else hypers
+    )
     if not columns:
         raise ValueError("There is no hyperparameter to differentiate in.")
     structure = subject.definition.structural if hypers is None else ()
@@ -187,7 +189,8 @@ def sensitivity(
     parsed, (labels, directions, structural) = subject.statistics(statistics), _columns(subject, hypers)
     question = Question(parsed, tuple(directions))
     target = between(precision, "precision", 0)
-    hyper_units = subject.hyper_units()[[moved[0] for moved in directions]]
+    units = subject.hyper_units()
+    hyper_units = np.array([units[list(moved)].min() for moved in directions])
     # Structure is not ranked, so its derivatives do not set the effort.
     effort = rounds_for(draws, Precision(target, np.where(structural, 0.0, hyper_units), min_rounds=2))
 

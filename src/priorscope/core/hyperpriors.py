@@ -90,7 +90,11 @@ class _Hierarchy(Density):
         return self._inner.prior_terms(self._inner.split(z), *rest) | terms
 
     def _spreads(self, z: jax.Array, hypers: Arrays, data: Any) -> Arrays:
-        spreads = self._inner._spreads(*self._below(z, self._top(self.split(z), hypers)[0], hypers, data)[0])
+        medians = {
+            each.block.name: jnp.median(each.at(hypers).sample(jax.random.key(0), (1001,)), axis=0)
+            for each in self._hyperpriors
+        }
+        spreads = self._inner._spreads(*self._below(z, medians, hypers, data)[0])
         for name in spreads.keys() & self.kept.keys():
             whole = jnp.broadcast_to(spreads[name], self._space.blocks[name].shape)
             spreads[name] = self._space.entries(name, whole)[self.kept[name]]

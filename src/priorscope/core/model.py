@@ -3,6 +3,7 @@
 import copy
 import itertools
 import math
+import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -154,7 +155,8 @@ class Model:
         simulate, expect, block = outcomes.law.require("simulate"), outcomes.law.expect, outcomes.as_block(name)
 
         def draw(values: Arrays, z: jax.Array, hypers: Arrays) -> jax.Array:
-            return simulate(key_of(z), values, hypers, outcomes.data).reshape(block.shape)
+            key = jax.random.fold_in(key_of(z), zlib.crc32(name.encode()))
+            return simulate(key, values, hypers, outcomes.data).reshape(block.shape)
 
         model = self._with_derived(name, draw, block.axes)
         if isinstance(expect, str):
@@ -241,11 +243,11 @@ class Model:
             jax.tree.map(jnp.asarray, self.data),
         )
 
-    def values(self, z: jax.Array, hypers: Arrays, data: Any) -> Arrays:
-        """Every parameter and quantity at one unconstrained point."""
+    def values(self, z: jax.Array, hypers: Arrays, data: Any, seed: jax.Array | None = None) -> Arrays:
+        """Every quantity at one unconstrained point. Predictions take the noise of the point ``seed``."""
         values = dict(self.density.evaluate(z, hypers, data).values)
         for name, fn in self.derived:
-            values[name] = jnp.asarray(fn(dict(values), z, hypers), z.dtype)
+            values[name] = jnp.asarray(fn(dict(values), z if seed is None else seed, hypers), z.dtype)
         return values
 
     def statistics(self, requests: str | Iterable[str] | None = None) -> tuple[Statistic, ...]:

@@ -46,14 +46,20 @@ def log_prior_probabilities(names: Iterable[str], given: Mapping[str, float] | N
 
 def require_same_outcomes(models: Mapping[str, Model]) -> None:
     """Models are comparable only if they explain the same numbers. Their order does not matter to the evidence."""
-    known = {name: observed for name, model in models.items() if (observed := model.outcomes().observed) is not None}
+    outcomes = {name: model.outcomes().observed for name, model in models.items()}
+    known = {name: observed[~np.isnan(observed)] for name, observed in outcomes.items() if observed is not None}
     for (one, first), (other, second) in zip(known.items(), list(known.items())[1:], strict=False):
-        if first.size != second.size or not np.allclose(np.sort(first), np.sort(second), 1e-6, 0, equal_nan=True):
+        if first.size != second.size or not np.allclose(np.sort(first), np.sort(second), 1e-6, 0):
             sizes = f"{first.size:,} and {second.size:,} of them" if first.size != second.size else "with other values"
             raise ValueError(
                 f"{one!r} and {other!r} explain different outcomes ({sizes}), so they cannot be compared. Fit both to "
                 "the same rows, and to the same transformation of the response."
             )
+
+
+def _has_default_spread(model: Model) -> bool:
+    scales = np.array([owner.endswith(".scale") for owner in model.space.owners], bool)
+    return model.definition.domains_complete and bool(np.any(scales & (model.theta == model.definition.theta)))
 
 
 class _SetSpace(HyperSpace):
@@ -91,16 +97,21 @@ class _SetSpace(HyperSpace):
         ]
         return np.concatenate(places)
 
-    def columns(self, theta: np.ndarray, labels: Iterable[str] | None) -> dict[str, tuple[tuple[int, ...], bool]]:
+    def columns(
+        self, theta: np.ndarray, units: np.ndarray, labels: Iterable[str] | None
+    ) -> dict[str, tuple[tuple[int, ...], bool]]:
         """For a Jacobian: the entries that each label moves, and whether it stays out of the rankings.
 
-        By default a prior that models share is ranked as one, as its effects on each of them mostly cancel.
+        By default, priors that are within a unit of each other are ranked as one, as their own effects mostly cancel.
         """
         shared: dict[str, list[int]] = {}
         for name, space in self._spaces.items():
             for at, label in enumerate(space.labels, self.parts[name].start):
                 shared.setdefault(label, []).append(at)
-        found = {label: (tuple(entries), bool(np.ptp(theta[entries]))) for label, entries in shared.items()}
+        found = {
+            label: (tuple(entries), bool(np.ptp(theta[entries]) > units[entries].min()))
+            for label, entries in shared.items()
+        }
         owner = {at: label for label, entries in shared.items() for at in entries}
         if labels is None:
             return found | {self.labels[at]: ((at,), not found[owner[at]][1]) for at in range(self.size)}
@@ -162,6 +173,11 @@ class ModelSet:
         self.theta = np.concatenate([model.theta for model in self.models.values()])
         definitions = {name: model.definition for name, model in self.models.items()}
         notes = [f"{name}: {note}" for name, each in definitions.items() for note in each.notes]
+        if vague := [name for name, model in self.models.items() if _has_default_spread(model)]:
+            notes.append(
+                f"Default priors are vague on purpose, and in use in {', '.join(vague)}. A Bayes factor falls without "
+                "end as a prior widens, so set the scales that differ between the models, or vary them."
+            )
         if probabilities is not None:
             shares = zip(self.models, np.exp(self.log_probabilities), strict=True)
             notes.append(f"Prior model probabilities: {', '.join(f'{name} {share:.3g}' for name, share in shares)}.")

@@ -41,25 +41,32 @@ def without_likelihood(model: Model) -> Model:
     return Model.from_definition(prior_alone(model.definition, model.theta))
 
 
-def require_normalised(model: Model, entries: Sequence[int] = ()) -> None:
-    """Refuse a hand-written prior whose mass is not 1; or, given ``entries`` of θ, whose mass moves with them."""
+def _doubts(model: Model) -> tuple[float, np.ndarray]:
+    """The log of a prior's mass, if it is clearly not 0; and the entries of θ that it clearly moves with."""
     if model.density.normalised:
-        return
-    key = ("mass", model.theta.tobytes(), tuple(entries))
-    if (found := model.density.programs.get(key)) is None:
-        found = log_constants(without_likelihood(model), model.theta[None], 0, False, entries=entries)
-        model.density.programs[key] = found
-    units = np.append(1.0, model.hyper_units()[list(entries)]) if len(entries) else 1.0
-    wrong = (np.abs(found.estimate[0, 0]) - 5 * found.mcse[0, 0]) * units > 0.01
-    if found.status[0] != OK:
-        return
-    if len(entries) and wrong[1:].any():
+        return 0.0, np.zeros(0, int)
+    if (key := ("mass", model.theta.tobytes())) not in model.density.programs:
+        every = range(model.space.size)
+        found = log_constants(without_likelihood(model), model.theta[None], 0, False, entries=every)
+        sizes = (np.abs(found.estimate[0, 0]) - 5 * found.mcse[0, 0]) * np.append(1.0, model.hyper_units())
+        wrong = (sizes > 0.01) & (found.status[0] == OK)
+        model.density.programs[key] = float(found.estimate[0, 0, 0]) if wrong[0] else 0.0, np.flatnonzero(wrong[1:])
+    return model.density.programs[key]
+
+
+def require_normalised(model: Model) -> None:
+    """Refuse a hand-written prior whose mass is not 1."""
+    if log_mass := _doubts(model)[0]:
         raise ValueError(
-            f"The prior's total mass changes with {model.space.labels[entries[wrong[1:].argmax()]]}, so its density "
-            "leaves out a constant that matters here. Write it in full."
+            f"The log of the prior's total mass is {log_mass:.3f}, not 0, which would enter every Bayes factor. "
+            "Normalise the prior."
         )
-    if not len(entries) and wrong[0]:
+
+
+def require_constant_mass(model: Model, entries: Sequence[int]) -> None:
+    """Refuse a hand-written prior whose mass moves with these entries of θ."""
+    for at in np.intersect1d(_doubts(model)[1], entries).astype(int):
         raise ValueError(
-            f"The log of the prior's total mass is {found.estimate[0, 0, 0]:.3f}, not 0, which would enter every "
-            "Bayes factor. Normalise the prior."
+            f"The prior's total mass changes with {model.space.labels[at]}, so its density leaves out a constant "
+            "that matters here. Write it in full."
         )

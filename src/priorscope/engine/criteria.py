@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from scipy import special
 
@@ -58,6 +59,13 @@ class _Terms:
     def totals(self, series: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """For each draw, the sum over observations of ``series(chunk)``."""
         return np.concatenate([series(chunk).sum(1) for chunk in self.chunks()])
+
+
+def count_terms(model: Model) -> int:
+    """How many observations the model's likelihood is made of."""
+    (z, hypers, data), outcomes = model.origin, model.outcomes()
+    values = jax.eval_shape(model.density.evaluate, z, hypers, data).values
+    return jax.eval_shape(outcomes.law.require("log_terms"), values, hypers, outcomes.data).size
 
 
 @np.errstate(invalid="ignore", over="ignore")

@@ -11,6 +11,7 @@ derivative is the mean of a series over the draws, which gets control variates o
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -77,8 +78,8 @@ class Reducer:
             bool,
         )
 
-    def _values(self, z: jax.Array, hypers: Arrays, data: Any) -> Arrays:
-        values = self._model.values(z, hypers, data)
+    def _values(self, z: jax.Array, hypers: Arrays, data: Any, seed: jax.Array | None = None) -> Arrays:
+        values = self._model.values(z, hypers, data, seed)
         return {name: values[name] for name in self._layout.entries}
 
     def _at(self, theta: jax.Array, data: Any) -> _Point:
@@ -89,7 +90,7 @@ class Reducer:
 
         return _Point(
             lambda z, amounts=None: self._model.density.log_posterior(z, hypers(amounts), data),
-            lambda z, amounts=None: self._layout.stack(self._values(z, hypers(amounts), data)),
+            lambda z, amounts=None, seed=None: self._layout.stack(self._values(z, hypers(amounts), data, seed)),
             hypers,
         )
 
@@ -218,7 +219,9 @@ class Reducer:
         estimable = smooth | ~self._is_threshold
         if not self._moving.any():
             return estimable
-        jumps = (self._moving & ~evaluate_and_probe(point.quantities, z, self._footprint)[1])[self._layout.column]
+        # A prediction's noise differs from draw to draw but does not move with θ, so it is held still.
+        continuous = evaluate_and_probe(partial(point.quantities, seed=z[0, 0]), z, self._footprint)[1]
+        jumps = (self._moving & ~continuous)[self._layout.column]
         return estimable & ~jumps.at[self._evidence].set(False)[:, None]
 
     def _log_evidence(self, point: _Point, draws: Draws, data: Any, key: jax.Array, columns: jax.Array) -> jax.Array:

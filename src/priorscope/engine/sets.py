@@ -12,7 +12,7 @@ from tqdm.auto import tqdm
 from priorscope.core.checks import within
 from priorscope.core.model_set import ModelSet, Subject
 from priorscope.core.statistics import LOG_EVIDENCE, Statistic, statistic_units
-from priorscope.engine.constants import require_normalised
+from priorscope.engine.constants import require_constant_mass, require_normalised
 from priorscope.engine.methods import Plan
 from priorscope.engine.question import Question
 from priorscope.engine.run import ROUND_CHAINS, ROUND_DRAWS, Engine, engine, make_plan, stream_key
@@ -98,7 +98,11 @@ class SetEngine:
         question, parts = self.plan.question, list(self.plan.model.space.parts.values())
         shape = (len(thetas), len(parts), 1 + len(question.directions))
         y, noise, runs = np.zeros(shape), np.zeros(shape + shape[2:]), []
-        for running in self._engines.values():
+        for at, running in self._engines.items():
+            model, directions = running.plan.model, running.plan.question.directions
+            varied = np.flatnonzero((thetas[:, parts[at]] != model.theta).any(0)).tolist()
+            with within(list(self.plan.model.models)[at]):
+                require_constant_mass(model, [*varied, *(entry for direction in directions for entry in direction)])
             running.prepare(len(thetas))
         for at, running in self._engines.items():
             moving, own = self.plan.members[at][1], thetas[:, parts[at]]

@@ -186,7 +186,9 @@ def demand(
         defaults + inverse_wishart_prior(sigma, covariance),
         free.unpack(_system.least_squares(system)[0]) | {"Sigma": np.diag(np.diag(covariance))},
         observations=(weights, levels, spending, shifters),
-        outcomes=system_outcomes(free.system, goods[:-1], free.loadings(), frame.index, (weights[:, :-1], x), read),
+        outcomes=system_outcomes(
+            free.system, goods, free.loadings(), frame.index, (weights[:, :-1], x), read, shares=True
+        ),
         laws=[*map(normal_law, free.shapes), INVERSE_WISHART_LAW],
     )
     model._free, model._covariance = free, covariance
