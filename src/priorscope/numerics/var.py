@@ -1,0 +1,51 @@
+"""The algebra of a vector autoregression ``y_t = Σ_l A_l y_{t−l} + input_t``.
+
+``lagged`` is ``[A_1 … A_p]``, shaped (series, lags × series), and time runs along the first axis, oldest first.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+def lag_matrix(values: np.ndarray, lags: int) -> np.ndarray:
+    """Row t is ``[y_{t−1}, …, y_{t−p}]`` for the periods ``values[lags:]``."""
+    return np.hstack([values[lags - lag : len(values) - lag] for lag in range(1, lags + 1)])
+
+
+def companion(lagged: Any) -> jax.Array:
+    """The transition matrix of the state ``[y_t, …, y_{t−p+1}]``."""
+    series, states = lagged.shape
+    return jnp.concatenate([lagged, jnp.eye(states - series, states)])
+
+
+def propagate(lagged: Any, history: Any, inputs: Any) -> jax.Array:
+    """The path that ``inputs``, shaped (periods, series, ...), drive from ``history``, shaped (lags, series, ...)."""
+
+    def step(state: jax.Array, pushed: jax.Array) -> tuple[jax.Array, jax.Array]:
+        value = jnp.tensordot(lagged, state, axes=1) + pushed
+        return jnp.concatenate([value, state[: -len(value)]]), value
+
+    newest_first = jnp.asarray(history, float)[::-1]
+    return jax.lax.scan(step, newest_first.reshape(-1, *newest_first.shape[2:]), jnp.asarray(inputs))[1]
+
+
+def impulse_responses(lagged: Any, impact: Any, horizon: int) -> jax.Array:
+    """Responses shaped (response, shock, horizon + 1); column j of ``impact`` is shock j's effect at horizon 0."""
+    history = jnp.zeros((lagged.shape[1] // len(lagged), *impact.shape)).at[-1].set(impact)
+    later = propagate(lagged, history, jnp.zeros((horizon, 1, 1)))
+    return jnp.moveaxis(jnp.concatenate([impact[None], later]), 0, -1)
+
+
+def variance_shares(responses: jax.Array) -> jax.Array:
+    """Each shock's share of the forecast error variance, shaped like ``responses``; horizon 0 is the impact."""
+    squares = jnp.cumsum(responses**2, axis=-1)
+    return squares / squares.sum(1, keepdims=True)
+
+
+def long_run_gap(lagged: Any) -> jax.Array:
+    """``I − Σ_l A_l``, whose inverse takes an impact to the sum of its responses over all horizons."""
+    series = len(lagged)
+    return jnp.eye(series) - lagged.reshape(series, -1, series).sum(1)
