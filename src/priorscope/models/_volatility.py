@@ -34,7 +34,7 @@ _LAWS = (
 
 def stochastic_volatility(
     data: Any,
-    column: str | None = None,
+    series: str | None = None,
     prior: Mapping[str, Any] | None = None,
     *,
     date: Any = None,
@@ -47,8 +47,8 @@ def stochastic_volatility(
 
     Parameters
     ----------
-    data, column
-        A pandas series of returns; or a data frame and, if it has several series, the one to use.
+    data, series
+        A pandas series of returns; or a data frame and, if it has several columns, the one to use.
     prior
         Changes to the default prior, as for ``Model.with_prior``.
     date
@@ -56,10 +56,12 @@ def stochastic_volatility(
     demean
         Whether to subtract the sample mean first.
     """
-    series = read_series(data, None if column is None else [column], date=date)
-    if len(series.names) > 1:
-        raise ValueError(f"data has the series {list(series.names)}. Choose one with column=.")
-    name, y = series.names[0], series.values[:, 0]
+    if isinstance(series, list | tuple):
+        raise TypeError(f"series must be one column's name; got {series!r}. For several series, use var_sv.")
+    source = read_series(data, None if series is None else [series], date=date)
+    if len(source.names) > 1:
+        raise ValueError(f"data has the series {list(source.names)}. Choose one with series=.")
+    name, y = source.names[0], source.values[:, 0]
     _check_returns(name, y, demean)
     level = y.mean() if demean else 0.0
     squares = (y - level) ** 2
@@ -71,8 +73,8 @@ def stochastic_volatility(
 
     def outcomes(new: Any) -> Outcomes:
         if new is None:
-            return Outcomes(_OWN, (squares, np.array(level)), (Block(name, (series.labels,)),), y)
-        dates = row_names(series.ahead(len(as_frame(new))))
+            return Outcomes(_OWN, (squares, np.array(level)), (Block(name, (source.labels,)),), y)
+        dates = row_names(source.ahead(len(as_frame(new))))
         return Outcomes(_AHEAD, (np.zeros(len(dates)), np.array(level)), (Block(name, (dates,)),), None)
 
     paths = ("h", "volatility")
@@ -81,7 +83,7 @@ def stochastic_volatility(
         f"stochastic volatility of {name}",
         _density(len(y)),
         squares,
-        [*map(Block, ("mu", "phi", "sigma2", "sigma")), *(Block(path, (series.labels,)) for path in paths)],
+        [*map(Block, ("mu", "phi", "sigma2", "sigma")), *(Block(path, (source.labels,)) for path in paths)],
         defaults,
         {"mu": typical, "phi": 0.9, "sigma2": 0.05, "h": np.full(len(y), typical)},
         observations=y - level,

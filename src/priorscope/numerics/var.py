@@ -49,3 +49,15 @@ def long_run_gap(lagged: Any) -> jax.Array:
     """``I − Σ_l A_l``, whose inverse takes an impact to the sum of its responses over all horizons."""
     series = len(lagged)
     return jnp.eye(series) - lagged.reshape(series, -1, series).sum(1)
+
+
+def upper_factor(rows: jax.Array) -> jax.Array:
+    """The upper Cholesky factor of ``rows.T @ rows``, without squaring the condition number."""
+    triangle = jnp.linalg.qr(rows, mode="r")
+    return triangle * jnp.sign(jnp.diag(triangle))[:, None]
+
+
+def long_run_impact(lagged: jax.Array, factor: jax.Array) -> jax.Array:
+    """The root of ``factor @ factor.T`` whose summed responses are lower triangular (Blanchard and Quah, 1989)."""
+    rotation, triangle = jnp.linalg.qr(jnp.linalg.solve(long_run_gap(lagged), factor).T)
+    return factor @ rotation * jnp.sign(jnp.diag(triangle))
