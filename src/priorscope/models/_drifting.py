@@ -18,10 +18,12 @@ from priorscope.numerics.gibbs import Gibbs
 from priorscope.numerics.random_walk import Constant, Path, Prior, Walk
 from priorscope.numerics.small import cholesky, solve_lower
 from priorscope.numerics.var import impulse_responses
+from priorscope.numerics.volatility_walk import draw_volatility, volatility_noise
 
 # For each group of coefficients: the hyperparameter of its first value's variance, and its innovations' covariance.
 GROUPS = {"beta": ("k_B", "Q"), "a": ("k_A", "S"), "log_sigma": ("k_sigma", "W")}
-# Sweeps that find a typical volatility path for the mixture. Every run's warm-up is longer.
+_PASSES = 2  # over the blocks, in a sweep: a draw costs more to store and differentiate than a pass does
+# The first passes find a typical volatility path for the mixture, and are not exact. Every warm-up is longer.
 SETTLING = 48
 
 
@@ -55,8 +57,8 @@ class Shape(NamedTuple):
 
 class State(NamedTuple):
     paths: dict[str, Path]
-    anchor: jax.Array
-    age: jax.Array
+    anchor: jax.Array  # a typical path of the log variances, in standard units
+    age: jax.Array  # in passes
 
 
 def structural(a: Any, residuals: jax.Array) -> jax.Array:
@@ -218,18 +220,28 @@ class DriftingDensity(NoncentredDensity):
             k = hypers[f"k_{GROUPS[name][1]}"]
             sd = jnp.where((chain % 2 == 0) & (name == "log_sigma"), jnp.maximum(k, 0.1), k)
             paths[name] = paths[name]._replace(root=sd * np.eye(walk.size))
-        return State(paths, jnp.asarray(data.anchor), jnp.zeros(()))
+        return State(paths, 2 * paths["log_sigma"].values, jnp.zeros(()))
 
     def _noise(self, key: jax.Array, shape: tuple[int, ...], hypers: Arrays, data: Data) -> Any:
-        keys, series = dict(zip([*GROUPS, "mixture"], jax.random.split(key, 4), strict=True)), self.shape.series
-        return {
-            name: group.noise(keys[name], shape, self._prior(name, hypers), series - (name == "a"))
-            for name, group in self.groups.items()
-        } | {"mixture": jax.random.uniform(keys["mixture"], (*shape, self.shape.periods + 1, series))}
+        (chi_key, volatility_key, *keys), shape = jax.random.split(key, 2 + len(self.groups)), (*shape, _PASSES)
+        # One call serves all groups, as each takes a second to compile.
+        freedoms = [group.noise_freedom(self._prior(name, hypers)) for name, group in self.groups.items()]
+        edges = np.cumsum(list(map(len, freedoms)))
+        chi_squared = 2 * jax.random.gamma(chi_key, jnp.concatenate(freedoms) / 2, (*shape, edges[-1]))
+        noise = {
+            name: self.groups[name].noise(key, own, self.shape.series - (name == "a"))
+            for name, key, own in zip(self.groups, keys, jnp.split(chi_squared, edges[:-1], -1), strict=True)
+        }
+        extra = volatility_noise(volatility_key, shape, self.walks["log_sigma"])
+        return noise | {"log_sigma": (noise["log_sigma"], extra)}
 
     def _sweep(self, state: State, noise: Any, hypers: Arrays, data: Data) -> tuple[State, Arrays, jax.Array]:
-        """The mixture's components are drawn after the coefficients and used only for the volatilities, as Del Negro
-        and Primiceri (2015) correct it."""
+        state = jax.lax.scan(lambda state, noise: (self._pass(state, noise, hypers, data), None), state, noise)[0]
+        return state, self.natural(state.paths, data), jnp.zeros(())
+
+    def _pass(self, state: State, noise: Any, hypers: Arrays, data: Data) -> State:
+        """The order is Del Negro and Primiceri's (2015): the mixture's components are drawn after the coefficients,
+        just before the volatilities, and nothing else is conditioned on them."""
         paths, units = dict(state.paths), data.units
         weights = jnp.exp(-units["log_sigma"].centre - paths["log_sigma"].values)
 
@@ -249,25 +261,9 @@ class DriftingDensity(NoncentredDensity):
             y = residuals[:, 1:] - design @ units["a"].centre
             paths["a"] = update("a", design @ units["a"].root, y, weights[:, 1:])
         squares = (structural(a(), residuals) * jnp.exp(-units["log_sigma"].centre)) ** 2
-        anchor = state.anchor - 2 * units["log_sigma"].centre
-        paths["log_sigma"] = self._draw_volatility(state, squares, anchor, noise, hypers)
+        mixture, settled = log_variance.Mixture.near(squares, state.anchor), state.age >= SETTLING
+        walk, prior = self.walks["log_sigma"], self._prior("log_sigma", hypers)
+        paths["log_sigma"] = draw_volatility(walk, prior, paths["log_sigma"], mixture, noise["log_sigma"], settled)
 
-        rate = jnp.where(state.age < SETTLING, 1 / jnp.maximum(state.age - SETTLING / 2, 2.0), 0.0)
-        anchor = state.anchor + rate * (2 * paths["log_sigma"].values - anchor)
-        return State(paths, anchor, state.age + 1), self.natural(paths, data), jnp.zeros(())
-
-    def _draw_volatility(self, state: State, squares: jax.Array, anchor: jax.Array, noise: Any, hypers: Arrays) -> Path:
-        walk, path, prior = self.walks["log_sigma"], state.paths["log_sigma"], self._prior("log_sigma", hypers)
-        mixture = log_variance.Mixture.near(squares, anchor)
-        sites = mixture.draw_sites(2 * path.values, noise["mixture"][1:])
-        weights = jnp.sqrt(sites.precision)
-        design = 2 * weights[..., None] * np.eye(walk.size)
-        new = walk.draw_values(prior, path, design, sites.shift / weights, noise["log_sigma"][0])
-        gain = mixture.log_error(2 * new) - mixture.log_error(2 * path.values)
-        accepted = (gain > jnp.log(noise["mixture"][0, 0])) | (state.age < SETTLING)
-        return walk.draw_root(
-            prior,
-            path._replace(values=jnp.where(accepted, new, path.values)),
-            lambda values: log_variance.log_likelihood(squares, 2 * values).sum(),
-            noise["log_sigma"][1],
-        )
+        rate = jnp.where(settled, 0.0, 1 / jnp.maximum(state.age - SETTLING / 2, 2.0))
+        return State(paths, state.anchor + rate * (2 * paths["log_sigma"].values - state.anchor), state.age + 1)

@@ -52,8 +52,11 @@ class Constant:
     def draw_prior(self, key: jax.Array, prior: Prior) -> Path:
         return Path(jnp.sqrt(prior.start_variance) * jax.random.normal(key, (self.size,)))
 
-    def noise(self, key: jax.Array, shape: tuple[int, ...], prior: Prior, series: int) -> jax.Array:
-        return jax.random.normal(key, (*shape, self.size))
+    def noise_freedom(self, prior: Prior) -> jax.Array:
+        return jnp.zeros(0)
+
+    def noise(self, key: jax.Array, chi_squared: jax.Array, series: int) -> jax.Array:
+        return jax.random.normal(key, (*chi_squared.shape[:-1], self.size))
 
     def update(self, prior: Prior, path: Path, design: jax.Array, y: jax.Array, noise: Any) -> Path:
         design = design.reshape(-1, self.size)
@@ -92,11 +95,9 @@ class Walk:
         """Of the diagonal of Bartlett's lower triangular factor A, where ``A.T @ A`` is a standard Wishart matrix."""
         return freedom - np.triu(self.mask, 1).sum(1)
 
-    def _bartlett(self, key: jax.Array, shape: tuple[int, ...], freedom: Any) -> jax.Array:
-        normal_key, gamma_key = jax.random.split(key)
-        chi = jnp.sqrt(2 * jax.random.gamma(gamma_key, self._chi_freedom(freedom) / 2, (*shape, self.size)))
-        below = self.triangle(jax.random.normal(normal_key, (*shape, len(self.lower[0]))))
-        return jnp.where(np.eye(self.size, dtype=bool), chi[..., None], below)
+    def _bartlett(self, key: jax.Array, chi_squared: jax.Array) -> jax.Array:
+        below = self.triangle(jax.random.normal(key, (*chi_squared.shape[:-1], len(self.lower[0]))))
+        return jnp.where(np.eye(self.size, dtype=bool), jnp.sqrt(chi_squared)[..., None], below)
 
     def triangle(self, entries: jax.Array) -> jax.Array:
         """The matrix with these entries at ``lower``."""
@@ -142,8 +143,9 @@ class Walk:
         return free, triangle[self.lower]
 
     def draw_prior(self, key: jax.Array, prior: Prior) -> Path:
-        path_key, key = jax.random.split(key)
-        root = solve_lower(self._bartlett(key, (), prior.freedom), jnp.diag(self._units(prior)[0]))
+        path_key, chi_key, key = jax.random.split(key, 3)
+        chi_squared = jax.random.chisquare(chi_key, self._chi_freedom(prior.freedom))
+        root = solve_lower(self._bartlett(key, chi_squared), jnp.diag(self._units(prior)[0]))
         normals = jax.random.normal(path_key, (self.periods, self.size))
         return Path(jnp.sqrt(prior.start_variance) * normals[0] + _accumulated(normals[1:] @ root.T), root)
 
@@ -155,13 +157,17 @@ class Walk:
         after = np.minimum(before + strides[:, None], self.periods - 1)
         return before, after, (at - before) / np.maximum(after - before, 1), np.ceil((self.periods - 1) / strides)
 
-    def noise(self, key: jax.Array, shape: tuple[int, ...], prior: Prior, series: int) -> Any:
-        """For ``draw_values`` and for ``draw_root``."""
-        keys, segments = jax.random.split(key, 3), self._knots[3]
-        bartlett = self._bartlett(keys[0], (*shape, len(segments)), prior.freedom + segments[:, None])
+    def noise_freedom(self, prior: Prior) -> jax.Array:
+        """The degrees of freedom of the chi-squared variables that ``noise`` takes."""
+        return self._chi_freedom(prior.freedom + self._knots[3][:, None]).ravel()
+
+    def noise(self, key: jax.Array, chi_squared: jax.Array, series: int) -> Any:
+        """For ``draw_values`` and for ``draw_root``. The leading axes of ``chi_squared`` run over the sweeps."""
+        keys, shape = jax.random.split(key, 3), chi_squared.shape[:-1]
+        bartlett = self._bartlett(keys[0], chi_squared.reshape(*shape, -1, self.size))
         return (
             kalman.draw_noise(keys[1], shape, self.periods, series, self.size, self.size),
-            (bartlett, jnp.log(jax.random.uniform(keys[2], (*shape, len(segments))))),
+            (bartlett, jnp.log(jax.random.uniform(keys[2], bartlett.shape[:-2]))),
         )
 
     def draw_values(self, prior: Prior, path: Path, design: jax.Array, y: jax.Array, noise: kalman.Noise) -> jax.Array:
@@ -185,9 +191,8 @@ class Walk:
             new_root = solve_upper(bartlett.T, cholesky(scale_matrix + steps.T @ steps * self.mask).T).T
             new = line + (values - line) @ solve_upper(root.T, new_root.T)
             candidate = (Path(new, new_root), log_likelihood(new))
-            return jax.tree.map(
-                lambda *both: jnp.where(candidate[1] - height > log_uniform, *both), candidate, current
-            ), None
+            accepted = candidate[1] - height > log_uniform
+            return jax.tree.map(lambda *both: jnp.where(accepted, *both), candidate, current), None
 
         return jax.lax.scan(attempt, (path, log_likelihood(path.values)), (*self._knots[:3], *noise))[0][0]
 
