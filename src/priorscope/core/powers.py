@@ -70,6 +70,8 @@ def prior_alone(definition: Definition, theta: np.ndarray) -> Definition:
 def with_powers(definition: Definition, theta: np.ndarray, sites: str | Iterable[str] | None) -> Definition:
     """The definition at prior θ, with every power at 1. By default only top-level priors are powered."""
     inner, space = definition.density, definition.space
+    if inner.estimated:
+        raise ValueError("This model's likelihood is only estimated, so it cannot be powered. Use ps.sensitivity.")
     hypers = space.unflatten(theta)
     flow = Dataflow(inner.prior_terms, inner.split(definition.start), hypers, definition.data)
     names = list(flow.outputs)
