@@ -3,12 +3,16 @@
 import jax
 import numpy as np
 import pytest
+import volatile
 import zoo
 from zoo import assert_within
 
 import priorscope as ps
 
 MODELS = [zoo.windsor, zoo.windsor_conjugate, zoo.zellner, zoo.demand]
+MODELS += [
+    pytest.param(make, marks=pytest.mark.slow) for make in (volatile.volatility, volatile.tvp_var, volatile.var_sv)
+]
 pytestmark = pytest.mark.parametrize("make", MODELS)
 
 

@@ -184,9 +184,9 @@ def _training_units(y: np.ndarray, x: np.ndarray, names: Sequence[str]) -> dict[
     pivots = np.append(np.diag(design), np.diag(scatter)) > 1e-9 * np.linalg.norm(np.hstack([x, y]), axis=0)
     if not pivots.all():
         culprits = [*names * ((x.shape[1] - 1) // len(names)), None, *names]
-        culprit = culprits[pivots.argmin()]
+        culprit = culprits[pivots.argmin()] or names[int(np.ptp(y, axis=0).argmin())]
         raise ValueError(
-            f"Over the {len(y)} training periods, {f'{culprit!r}' if culprit else 'a series'} is constant or an exact "
+            f"Over the {len(y)} training periods, {culprit!r} is constant or an exact "
             "linear function of the series and their lags. Drop it, or lengthen training=."
         )
     factor, beta = scatter.T / math.sqrt(len(y)), linalg.solve_triangular(design, projected).T

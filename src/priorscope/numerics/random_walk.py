@@ -105,29 +105,32 @@ class Walk:
         slots[self.lower] = np.arange(len(self.lower[0]))
         return entries[..., slots] * np.tril(self.mask)
 
-    def _units(self, prior: Prior) -> tuple[jax.Array, Any, Any, Any]:
-        """The root of the scale matrix, by row. Then how the factor follows from its coordinates: what those below
-        the diagonal are multiplied by, and the offset and slope that give the diagonal's logarithm."""
-        scale, freedom = jnp.full(self.size, prior.k * jnp.sqrt(prior.freedom)), self._chi_freedom(prior.freedom)
+    def _scale(self, prior: Prior) -> jax.Array:
+        """The root of the scale matrix's diagonal."""
+        return jnp.full(self.size, prior.k * jnp.sqrt(prior.freedom))
+
+    def _units(self, prior: Prior) -> tuple[Any, Any, Any]:
+        """The coordinates are those of ``unit / root``, with the logarithms of its diagonal as offset + slope × z."""
         if self.centred:
-            return scale, scale, jnp.log(scale), jnp.ones(self.size)
-        return scale, jnp.ones(self.size), jnp.log(freedom) / 2, jax.lax.rsqrt(2 * freedom)
+            return np.ones(self.size), 0.0, 1.0
+        freedom = self._chi_freedom(prior.freedom)
+        return self._scale(prior), jnp.log(freedom) / 2, jax.lax.rsqrt(2 * freedom)
 
     def build(self, prior: Prior, free: jax.Array, entries: jax.Array) -> tuple[Path, jax.Array]:
         """The path, and the log prior density of its coordinates."""
-        (scale, stretch, offset, slope), triangle = self._units(prior), self.triangle(entries)
-        log_chi, half = offset + slope * jnp.diag(triangle), self._chi_freedom(prior.freedom) / 2
-        bartlett = jnp.where(np.eye(self.size, dtype=bool), jnp.exp(log_chi), triangle * stretch)
-        counts = np.tril(self.mask, -1).sum(0)
+        (unit, offset, slope), triangle = self._units(prior), self.triangle(entries)
+        log_diagonal, half = offset + slope * jnp.diag(triangle), self._chi_freedom(prior.freedom) / 2
+        factor = jnp.where(np.eye(self.size, dtype=bool), jnp.exp(log_diagonal), triangle)
+        stretch = self._scale(prior) if self.centred else 1.0  # from the factor to Bartlett's
         log_prior = jnp.sum(
-            2 * half * log_chi
+            2 * half * (log_diagonal + jnp.log(stretch))
             - (half - 1) * math.log(2)
             - gammaln(half)
             + jnp.log(slope)
-            + counts * jnp.log(stretch / math.sqrt(2 * math.pi))
-            - jnp.sum(bartlett**2, axis=0) / 2
+            + np.tril(self.mask, -1).sum(0) * jnp.log(stretch / math.sqrt(2 * math.pi))
+            - stretch**2 * jnp.sum(factor**2, axis=0) / 2
         )
-        root = solve_lower(bartlett, jnp.diag(scale))
+        root = unit[:, None] * solve_lower(factor, jnp.eye(self.size))
         moves = _accumulated(free[1:] @ root.T)
         values = free[0] + moves - moves.mean(0)
         log_prior += norm.logpdf(values[0], 0.0, jnp.sqrt(prior.start_variance)).sum() + norm.logpdf(free[1:]).sum()
@@ -135,17 +138,15 @@ class Walk:
 
     def standardise(self, prior: Prior, path: Path) -> tuple[jax.Array, ...]:
         """The inverse of ``build``."""
-        scale, stretch, offset, slope = self._units(prior)
-        inverse = solve_lower(path.root, jnp.eye(self.size))
-        diagonal = (jnp.log(scale * jnp.diag(inverse)) - offset) / slope
-        triangle = jnp.where(np.eye(self.size, dtype=bool), diagonal, inverse * scale / stretch)
+        (unit, offset, slope), inverse = self._units(prior), solve_lower(path.root, jnp.eye(self.size))
+        diagonal = (jnp.log(unit * jnp.diag(inverse)) - offset) / slope
         free = jnp.concatenate([path.values.mean(0, keepdims=True), jnp.diff(path.values, axis=0) @ inverse.T])
-        return free, triangle[self.lower]
+        return free, jnp.where(np.eye(self.size, dtype=bool), diagonal, inverse * unit)[self.lower]
 
     def draw_prior(self, key: jax.Array, prior: Prior) -> Path:
         path_key, chi_key, key = jax.random.split(key, 3)
         chi_squared = jax.random.chisquare(chi_key, self._chi_freedom(prior.freedom))
-        root = solve_lower(self._bartlett(key, chi_squared), jnp.diag(self._units(prior)[0]))
+        root = solve_lower(self._bartlett(key, chi_squared), jnp.diag(self._scale(prior)))
         normals = jax.random.normal(path_key, (self.periods, self.size))
         return Path(jnp.sqrt(prior.start_variance) * normals[0] + _accumulated(normals[1:] @ root.T), root)
 
@@ -182,7 +183,7 @@ class Walk:
         Given the whole path the covariance can barely move, although the data hardly see the path's fine detail. So
         the detail between knots is rescaled with the covariance, and the change in likelihood decides.
         """
-        scale_matrix = jnp.diag(self._units(prior)[0] ** 2)
+        scale_matrix = jnp.diag(self._scale(prior) ** 2)
 
         def attempt(current: tuple[Path, jax.Array], inputs: Any) -> tuple[Any, None]:
             ((values, root), height), (before, after, share, bartlett, log_uniform) = current, inputs

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import betaln, gammaln
+from jax.scipy.special import gammaln
 from jax.scipy.stats import norm
 
 from priorscope.numerics import log_variance
@@ -50,11 +50,12 @@ def natural(free: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 def log_priors(prior: Prior, mu: jax.Array, free: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
     """The log prior of ``mu`` and of each entry of ``free``."""
-    beta = prior.concentration1 * jax.nn.log_sigmoid(free[0]) + prior.concentration0 * jax.nn.log_sigmoid(-free[0])
+    counts = jnp.array([prior.concentration1, prior.concentration0])
+    beta = jnp.sum(counts * jax.nn.log_sigmoid(free[0] * np.array([1, -1])))
     gamma = prior.concentration * (free[1] + jnp.log(prior.rate)) - prior.rate * jnp.exp(free[1])
     return (
         norm.logpdf(mu, prior.loc, prior.scale),
-        beta - betaln(prior.concentration1, prior.concentration0),
+        beta + gammaln(counts.sum()) - gammaln(counts).sum(),
         gamma - gammaln(prior.concentration),
     )
 
