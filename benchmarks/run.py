@@ -10,6 +10,7 @@ from importlib.metadata import version
 import harness
 
 BENCHMARKS = {"B1": "jacobian", "B2": "any_model", "B3": "demand", "B8": "first_answer", "flip": "flip"}
+BENCHMARKS["volatility"] = "volatility"
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -1,4 +1,4 @@
-"""The volatility models go through a study file, and so through every analysis and the report."""
+"""The volatility models go through a study file, and so through the analyses and the report."""
 
 import pytest
 import volatile
@@ -6,25 +6,37 @@ import volatile
 import priorscope as ps
 
 STUDIES = {
-    "stochastic_volatility": (
-        'series = "p"\ndemean = true',
-        "mean(sigma)",
-        "mean(phi) > 0.8",
-        "phi.concentration0",
-        [1, 8],
-    ),
-    "var_sv": (
-        'series = ["p", "u"]\nlags = 1\ntraining = 20\nhorizon = 2',
-        "mean(W[p,p])",
-        "mean(W[p,p]) < 0.005",
-        "k_W",
-        [0.01, 0.2],
-    ),
-    "tvp_var": (
-        'lags = 1\ntraining = 32\nhorizon = 2\nat = ["2000Q1"]',
-        "mean(irf[u,p,1,2000Q1])",
-        "mean(drift) < 0.05",
-        "k_Q",
-        [0.01, 0.1],
-    ),
+    "stochastic_volatility": """
+        statistics = ["mean(sigma)", "mean(volatility[2000Q1])"]
+        claims = ["mean(phi) > 0.75"]
+        regions.persistence."phi.concentration0" = [1, 6]
+        model = { name = "stochastic_volatility", series = "p", demean = true }
+    """,
+    "var_sv": """
+        statistics = ["mean(beta[p,L1.p])", "mean(volatility[2000Q1,p])"]
+        claims = ["median(W[p,p]) < 0.005"]
+        regions.drift.k_W = [0.02, 0.2]
+        model = { name = "var_sv", series = ["p", "u"], lags = 1, training = 20, horizon = 2 }
+    """,
+    "tvp_var": """
+        statistics = ["mean(irf[u,p,1,2000Q1])"]
+        claims = ["mean(drift) < 0.05"]
+        regions.drift.k_Q = [0.01, 0.1]
+        model = { name = "tvp_var", lags = 1, training = 32, horizon = 2, at = ["2000Q1"] }
+    """,
 }
+
+
+def write(folder, name):
+    volatile.economy().to_csv(folder / "economy.csv", index_label="quarter")
+    (folder / "study.toml").write_text('tolerance = 0.1\ndata.file = "economy.csv"' + STUDIES[name])
+    return folder / "study.toml"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", STUDIES)
+def test_a_study_finds_its_flip_and_writes_its_report(name, tmp_path):
+    run = ps.run_study(write(tmp_path, name), tmp_path / "report")
+    assert run.converged
+    assert [result.verdict for result in run.results if isinstance(result, ps.Check)] == ["flips"]
+    assert any((tmp_path / "report").glob("*.html"))
