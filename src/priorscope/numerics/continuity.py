@@ -60,7 +60,8 @@ def evaluate_and_probe(
     both = bounded_map(fn, jnp.concatenate([array.reshape(-1, z.shape[-1]) for array in (points, z)]), footprint)
     values = both[: _DIAGONALS * _POINTS].reshape(_DIAGONALS, _POINTS, -1)
     third = jnp.diff(values, n=3, axis=1)
-    # Only a jump's differences alternate in sign. Steep growth, as of a long path's exponential, keeps one sign.
-    roughness = (jnp.maximum(jnp.abs(third[:, 1:]), jnp.abs(third[:, :-1])) * (third[:, 1:] * third[:, :-1] < 0)).max(1)
+    # A jump's three differences alternate in sign. Those of steep growth, as of a long path's exponential, do not.
+    middle = third[:, 1:-1]
+    roughness = (jnp.abs(middle) * ((middle * third[:, :-2] < 0) & (middle * third[:, 2:] < 0))).max(1)
     continuous = jnp.all(roughness <= 0.04 * jnp.ptp(values, axis=1) + 1e-10 * jnp.abs(values).max(1), axis=0)
     return both[_DIAGONALS * _POINTS :].reshape(*z.shape[:2], -1), continuous
