@@ -140,9 +140,11 @@ def test_the_prior_follows_the_units(drawn):
     ],
 )
 def test_the_sampler_leaves_the_joint_distribution_invariant(make, series):
-    """Geweke's test, at fixed regressors. The coordinates' laws under the prior are known in closed form."""
+    """Geweke's test, at fixed regressors. The chains start from SciPy's draws of the prior, and must keep its laws."""
     model = make(volatile.economy(25, series), 1, training=14)
     model = model.with_prior({name: value for name, value in PRIOR.items() if name in model.prior})
+    # Under the default, some of these draws would have variances that span more than floating point can hold.
+    model = model.with_prior({"W.concentration": 8})
     density, (_, hypers, data), (chains, sweeps) = model.density, model.origin, (1000, 8) if series == 2 else (3000, 30)
     simulate = model.outcomes().law.simulate
 
@@ -195,7 +197,7 @@ def test_the_sampler_leaves_the_joint_distribution_invariant(make, series):
                 block, start = root[:, start : start + size, start : start + size], start + size
                 checks.append((s * (np.linalg.inv(block) ** 2).sum((1, 2)), stats.chi2(nu * size)))
                 checks.append((s * size / (block.sum(1) ** 2).sum(1), stats.chi2(nu - size + 1)))
-    assert min(stats.kstest(draws, law.cdf).pvalue for draws, law in checks) > 1e-4
+    assert all(stats.kstest(draws, law.cdf).pvalue > 1e-4 for draws, law in checks)
 
 
 def test_forecasts_carry_the_lags_and_the_drift():

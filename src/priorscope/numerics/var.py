@@ -39,10 +39,13 @@ def impulse_responses(lagged: Any, impact: Any, horizon: int) -> jax.Array:
     return jnp.moveaxis(jnp.concatenate([impact[None], later]), 0, -1)
 
 
-def variance_shares(responses: jax.Array) -> jax.Array:
-    """Each shock's share of the forecast error variance, shaped like ``responses``; horizon 0 is the impact."""
-    squares = jnp.cumsum(responses**2, axis=-1)
-    return squares / squares.sum(1, keepdims=True)
+def variance_shares(responses: jax.Array, every: jax.Array | None = None) -> jax.Array:
+    """Each shock's share of the forecast error variance, shaped like ``responses``; horizon 0 is the impact.
+
+    If ``responses`` are to only some shocks, ``every`` holds those to a full set.
+    """
+    total = jnp.sum((responses if every is None else every) ** 2, axis=1, keepdims=True)
+    return jnp.cumsum(responses**2, axis=-1) / jnp.cumsum(total, axis=-1)
 
 
 def long_run_gap(lagged: Any) -> jax.Array:
