@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from priorscope.core.blocks import Conditional, Sampler, check_conditional, complete
 from priorscope.core.dataflow import Dataflow
 from priorscope.core.definition import Definition, define_from_functions
 from priorscope.core.density import Arrays
@@ -97,6 +98,7 @@ class Model:
         self.quantities = dict(definition.quantities)
         # Each is a name and a function of (the values so far, z, hypers).
         self.derived: tuple[tuple[str, Callable[..., Any]], ...] = ()
+        self.blocks: Sampler = ()
         flow = self.dataflow(self.density.evaluate)
         self.footprint = Footprint(
             max(flow.largest(PARAMETERS), self.density.size),
@@ -118,10 +120,15 @@ class Model:
     @float64()
     def with_prior(self, changes: Mapping[str, Any]) -> Self:
         """A new model with these hyperparameters. Keys are whole names or element labels; a scalar broadcasts."""
-        model = copy.copy(self)
-        model.theta = self.space.assign(self.theta, changes)
-        if fault := self.definition.fault(model.theta):
+        theta = self.space.assign(self.theta, changes)
+        if fault := self.definition.fault(theta):
             raise ValueError(f"The prior is not valid: {fault}.")
+        return self.at(theta)
+
+    def at(self, theta: np.ndarray) -> Self:
+        """The model whose baseline is the valid vector θ."""
+        model = copy.copy(self)
+        model.theta = theta
         return model
 
     @float64()
@@ -192,6 +199,22 @@ class Model:
         return True
 
     @float64()
+    def with_blocks(self, *blocks: Any) -> Self:
+        """A new model whose own sampler sweeps through these ``Conditional``, ``Metropolis`` or ``Hamiltonian`` blocks.
+
+        A parameter that no block names gets a random walk of its own. Each conditional is tested against the
+        model's density, and refused if it is wrong.
+        """
+        model = copy.copy(self)
+        model.blocks = complete(blocks, self.density.shapes)
+        if conditionals := [block for block in blocks if isinstance(block, Conditional)]:
+            moved = self.theta + 0.05 * self.hyper_units()
+            priors = [self.space.unflatten(theta) for theta in (self.theta, moved) if not self.definition.fault(theta)]
+            for block in conditionals:
+                check_conditional(block, self.density, self.definition.start, priors, self.data)
+        return model
+
+    @float64()
     def with_powers(self, sites: str | Iterable[str] | None = None) -> "Model":
         """A new model with the hyperparameters ``prior.power`` and ``likelihood.power``, both at 1.
 
@@ -233,16 +256,21 @@ class Model:
             return means_of([block for name, block in self.quantities.items() if name not in self.definition.minor])
         statistics = parse_statistics(requests, self.quantities)
         if any(statistic.kind == "log_evidence" for statistic in statistics):
-            self._require_proper_prior()
+            self.require_evidence()
         return statistics
 
     @float64()
-    def _require_proper_prior(self) -> None:
-        """Refuse a prior whose density does not fall off along some unconstrained coordinate."""
+    def require_evidence(self) -> None:
+        """Refuse a model that has no evidence."""
         if self.density.normalised is False:
             raise ValueError("A powered prior is not normalised, so there is no evidence. Leave log_evidence out.")
         if self.density.estimated:
             raise ValueError("This model's likelihood is only estimated, so it has no evidence. Leave that out.")
+        self.require_proper_prior("there is no evidence")
+
+    @float64()
+    def require_proper_prior(self, consequence: str) -> None:
+        """Refuse a prior whose density does not fall off along some unconstrained coordinate."""
         if self.definition.domains_complete:
             return
         start, hypers = self.definition.start, self.space.unflatten(self.theta)
@@ -259,9 +287,7 @@ class Model:
                 heights = [log_prior(at, sign * offset) for offset in (200.0, 400.0, 1e12)]
                 heights = heights if math.isfinite(heights[2]) else heights[:2]
                 if math.isfinite(heights[-1]) and heights[-1] >= heights[-2] - 1e-9:
-                    raise ValueError(
-                        f"The prior of {name!r} is improper, so there is no evidence. Give it a proper prior."
-                    )
+                    raise ValueError(f"The prior of {name!r} is improper, so {consequence}. Give it a proper prior.")
             first += math.prod(shape)
 
     @float64()
