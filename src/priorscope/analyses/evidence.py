@@ -31,6 +31,9 @@ _ESTIMATORS = {
 }
 _BY_PRODUCTS = ("smc", "importance")  # samplers that estimate it as they go
 
+# Parameters. A round's draws cannot fit a Gaussian to more, and trying takes far longer than the sampling.
+_MAX_BRIDGED = 1000
+
 
 class Evidence(Result):
     """``data`` holds ``log_evidence``, its ``mcse``, and the run's diagnostics.
@@ -157,7 +160,7 @@ def log_bayes_factors(model: Model, thetas: np.ndarray, method: str, seed: int, 
         level, mcse = levels(log_constants(model, np.vstack([model.theta, thetas]), seed, progress, sampler=method))
         return np.array([level[1:] - level[0], np.hypot(mcse[1:], mcse[0])])
 
-    if model.density.estimated:
+    if model.density.estimated or (model.density.size > _MAX_BRIDGED and not model.density.closed_form):
         return np.full((2, len(thetas)), np.nan)
     factors = log_ratios(model, method)
     if LIKELIHOOD_POWER in model.space.blocks:
