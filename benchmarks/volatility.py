@@ -75,9 +75,7 @@ def peer(periods, draws):
     with tempfile.TemporaryDirectory() as folder:
         data, output = Path(folder, "y.txt"), Path(folder, "draws.txt")
         np.savetxt(data, returns(periods))
-        seconds, peak = run(
-            ["Rscript", "-e", PEER.replace(",\n", ",").replace("(\n", "("), str(data), str(draws), str(output)]
-        )
+        seconds, peak = run(["Rscript", "-e", PEER, str(data), str(draws), str(output)])
         return {"warm": float(seconds), "peak": peak, **measured(np.loadtxt(output).T[:, None])}
 
 

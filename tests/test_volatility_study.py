@@ -38,5 +38,5 @@ def write(folder, name):
 def test_a_study_finds_its_flip_and_writes_its_report(name, tmp_path):
     run = ps.run_study(write(tmp_path, name), tmp_path / "report")
     assert run.converged
-    assert [result.verdict for result in run.results if isinstance(result, ps.Check)] == ["flips"]
+    assert [result.verdict for result in run.results.values() if isinstance(result, ps.Check)] == ["flips"]
     assert any((tmp_path / "report").glob("*.html"))

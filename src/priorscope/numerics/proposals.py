@@ -17,8 +17,8 @@ _POWERS = 2.0 ** -np.arange(0, 40, 0.5)
 class Proposal(NamedTuple):
     """A Student t, scaled by the posterior's covariance ``root @ root.T``."""
 
-    mean: jax.Array
-    root: jax.Array
+    mean: Any
+    root: Any
 
     def log_density(self, z: jax.Array) -> jax.Array:
         """Up to a constant."""

@@ -114,7 +114,8 @@ class _Conditional(NamedTuple):
         mu = self.mu_mean + normals[0] * jax.lax.rsqrt(self.mu_precision)
         own = (self.shift - self.drag * mu) * self.variance + jnp.sqrt(self.variance) * normals[1:]
         rows = (own, self.coupling * self.variance)
-        return mu, mu + jax.lax.scan(lambda later, row: (row[0] + row[1] * later,) * 2, 0.0, rows, reverse=True)[1]
+        gaps = jax.lax.scan(lambda later, row: (row[0] + row[1] * later,) * 2, jnp.zeros(()), rows, reverse=True)[1]
+        return mu, mu + gaps
 
     def whiten(self, mu: jax.Array, h: jax.Array) -> jax.Array:
         """The inverse of ``colour``."""
