@@ -12,6 +12,7 @@ from zoo import assert_within
 
 import priorscope as ps
 from priorscope.models import _drifting
+from priorscope.numerics.continuity import evaluate_and_probe
 from priorscope.numerics.lapack import without_split_batches
 
 slow = pytest.mark.slow
@@ -220,6 +221,15 @@ def test_forecasts_carry_the_lags_and_the_drift():
         np.cumsum(4 * np.array([1, 0.5, 0.55]) ** 2 + np.array([1, 1.5, 2.05]) ** 2),
         stats.sem(squares),
     )
+
+
+def test_a_steep_function_of_a_path_is_not_taken_for_a_jump():
+    def quantities(z):
+        return jnp.stack([jnp.exp(z.sum()) * (z.sum() - 50), 1.0 * (z[7] > 1)])
+
+    with jax.enable_x64(True):
+        z = np.random.default_rng(0).standard_normal((4, 50, 40))
+        assert jax.jit(lambda z: evaluate_and_probe(quantities, z, 40)[1])(z).tolist() == [True, False]
 
 
 @slow

@@ -171,7 +171,7 @@ def _chosen_dates(at: Any, index: pd.Index, labels: Sequence[Any]) -> list[int]:
 
 
 def _regression(y: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Upper Cholesky factors of the regressors' and the residuals' cross-products, and the coefficients."""
+    """Upper Cholesky factors of the regressors' and the residuals' cross-products, and y in the first's basis."""
     count = x.shape[1]
     triangle = np.asarray(np.linalg.qr(np.hstack([x, y]), mode="r"))
     triangle = triangle * np.sign(np.diag(triangle))[:, None]
