@@ -16,6 +16,7 @@ BENCHMARKS = {
     "B8": "first_answer",
     "flip": "flip",
     "lindley": "lindley",
+    "volatility": "volatility",
 }
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import jax
 import macro
 import numpy as np
 import pytest
+import volatile
 import zoo
 from zoo import assert_within
 
@@ -12,6 +13,9 @@ from priorscope.engine.drawwise import apply_law
 
 MODELS = [zoo.windsor, zoo.windsor_conjugate, zoo.zellner, zoo.demand]
 MODELS += macro.MODELS
+MODELS += [
+    pytest.param(make, marks=pytest.mark.slow) for make in (volatile.volatility, volatile.tvp_var, volatile.var_sv)
+]
 pytestmark = pytest.mark.parametrize("make", MODELS)
 
 
