@@ -205,3 +205,12 @@ def test_a_hyperprior_on_one_entry_integrates_the_evidence():
         found = ps.evidence(model, method).data
         assert_within(found["log_evidence"], exact + zoo.exact_small().log_evidence, found["mcse"])
     assert ps.compare({"hierarchy": model, "fixed": zoo.windsor()}).converged
+
+
+@slow
+def test_an_evidence_in_many_skewed_dimensions_is_right_or_marked():
+    def model():
+        numpyro.sample("x", dist.Gamma(0.5, 1.0).expand([250]))
+
+    found = ps.evidence(ps.from_numpyro(model), sampler="nuts").data
+    assert not found["ok"] or abs(found["log_evidence"]) < 4 * found["mcse"]

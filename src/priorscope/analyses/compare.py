@@ -19,6 +19,8 @@ from priorscope.core.outcomes import Outcomes
 from priorscope.core.runtime import float64
 from priorscope.engine.constants import levels, log_constants, require_normalised
 from priorscope.engine.criteria import Criterion, count_terms, held_out, within_sample
+from priorscope.engine.question import Question
+from priorscope.engine.run import make_plan
 from priorscope.engine.tally import Estimates, Precision
 
 TITLES = {"loo": "PSIS-LOO", "waic": "WAIC", "dic": "DIC", "heldout": "Held-out score"}
@@ -137,7 +139,7 @@ def as_sources(fits: Any, probabilities: Any, verb: str) -> tuple[dict[str, Sour
 def require_evidences(models: ModelSet) -> None:
     for name, model in models.models.items():
         with within(name):
-            model.require_evidence()
+            make_plan(model, Question(model.statistics("log_evidence")))
             require_normalised(model)
 
 

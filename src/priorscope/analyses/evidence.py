@@ -16,7 +16,7 @@ from priorscope.core.runtime import float64
 from priorscope.core.variants import pin, pinned, prior_separates
 from priorscope.engine.constants import levels, log_constants, require_normalised, without_likelihood
 from priorscope.engine.ladder import MAX_DENSE, METHODS
-from priorscope.engine.run import rounds_for
+from priorscope.engine.run import MAX_BRIDGED, rounds_for
 from priorscope.engine.tally import Estimates, Precision
 
 _ESTIMATORS = {
@@ -30,9 +30,6 @@ _ESTIMATORS = {
     "savage-dickey": "the Savage-Dickey ratio",
 }
 _BY_PRODUCTS = ("smc", "importance")  # samplers that estimate it as they go
-
-# Parameters. A round's draws cannot fit a Gaussian to more, and trying takes far longer than the sampling.
-_MAX_BRIDGED = 1000
 
 
 class Evidence(Result):
@@ -170,7 +167,7 @@ def log_bayes_factors(model: Model, thetas: np.ndarray, method: str, seed: int, 
         level, mcse = levels(log_constants(model, np.vstack([model.theta, thetas]), seed, progress, sampler=method))
         return np.array([level[1:] - level[0], np.hypot(mcse[1:], mcse[0])])
 
-    if model.density.estimated or (model.density.size > _MAX_BRIDGED and not model.density.closed_form):
+    if model.density.estimated or (model.density.size > MAX_BRIDGED and not model.density.closed_form):
         return np.full((2, len(thetas)), np.nan)
     factors = log_ratios(model, method)
     if LIKELIHOOD_POWER in model.space.blocks:

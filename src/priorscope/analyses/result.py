@@ -107,6 +107,8 @@ def describe_run(data: xr.Dataset) -> str:
     if status == OK:
         return f"Method: {effort}."
     cause = "the chains did not converge" if status == "unresolved" else "some values are not finite"
+    if status == "unresolved" and "log_evidence" in data:
+        cause += ", or too few draws are near a normal fitted to them"
     advice = " A hierarchical model may need its non-centred form." if data["divergences"].item() else ""
     return f"UNRESOLVED: {cause} ({effort}). Do not rely on these numbers.{advice}"
 

@@ -30,6 +30,7 @@ from priorscope.numerics.chains import OVERSAMPLING
 ROUND_CHAINS, ROUND_DRAWS = 8, 256
 MAX_DRAW_ENTRIES = 2**28  # draws times parameters or statistics, for one prior
 MAX_JACOBIAN_ENTRIES = 2**22
+MAX_BRIDGED = 1000  # parameters; half a round's draws must fit a covariance
 _BLOCK_ENTRIES = 2**22  # of the running sums over a block of priors
 
 
@@ -48,6 +49,12 @@ def make_plan(
         raise ValueError(
             f"{statistics:,} statistics by {columns - 1:,} hyperparameters is more than the limit of "
             f"{MAX_JACOBIAN_ENTRIES:,} entries. Name fewer statistics or hyperparameters."
+        )
+    needs_normal = question.select("log_evidence") and not (model.density.closed_form and question.evidence == "auto")
+    if needs_normal and model.density.size > MAX_BRIDGED:
+        raise ValueError(
+            f"The evidence is estimated against a normal with a full covariance, for up to {MAX_BRIDGED:,} parameters. "
+            f"This model has {model.density.size:,}."
         )
     copies = columns if estimator == "pathwise" else OVERSAMPLING if method in ("importance", *APPROXIMATIONS) else 1
     width = max(model.density.size * copies, statistics, columns)

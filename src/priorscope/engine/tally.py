@@ -16,6 +16,8 @@ OK, UNRESOLVED, FAILED, INVALID = "ok", "unresolved", "failed", "invalid"
 MAX_BATCH_TIME, MAX_CHAIN_TIME, MAX_DIVERGENT = 8.0, 13.0, 0.001
 # And for an approximation: the shape of its weights' tail, and its bias in posterior sds.
 MAX_PARETO_K, MAX_BIAS = 0.7, 0.25
+# Past this error in one round, a log evidence rests on a few draws, and is biased in a way that more rounds hide.
+MAX_ROUND_LOG_ERROR = 0.4
 
 
 def has_mixed(mixing: Mixing, draws: int) -> Any:
@@ -151,6 +153,10 @@ class Tally:
         variance = np.where(between * freedom > within * special.chdtri(freedom, 1e-4), between, within)
         return variance + self._per_round(self._per_round(self._resolution)) ** 2, within
 
+    def _lacks_overlap(self) -> np.ndarray:
+        variance = self._errors()[1][:, self._question.select("log_evidence"), 0] * self.rounds[:, None]
+        return np.any(variance > MAX_ROUND_LOG_ERROR**2, axis=1)
+
     def _units(self) -> np.ndarray:
         return statistic_units(self._kinds, self._mean[..., 0], self._per_round(self._sd))
 
@@ -175,7 +181,7 @@ class Tally:
             excess = np.fmax(
                 excess, np.fmax.reduce(scaled[..., 1:] * precision.hyper_units / allowed, axis=-1, initial=0)
             )
-        growth = np.fmax.reduce(excess, axis=1, initial=0).clip(max=2.0) ** 2
+        growth = np.fmax.reduce(excess, axis=1, initial=0).clip(max=2.0) ** 2 * ~self._lacks_overlap()
         return np.ceil(self.rounds * growth).astype(int).clip(precision.min_rounds, precision.max_rounds)
 
     def estimates(self, valid: np.ndarray, methods: np.ndarray, mixed: np.ndarray | None = None) -> Estimates:
@@ -191,7 +197,7 @@ class Tally:
         estimate[~(valid & self.sampled())] = np.nan
         variance[~np.isfinite(estimate)] = np.nan
         finite = self.sampled() & np.isfinite(estimate[..., 0]).all(1)
-        status = np.select([~valid, ~finite, ~mixed], [INVALID, FAILED, UNRESOLVED], OK)
+        status = np.select([~valid, ~finite, ~mixed | self._lacks_overlap()], [INVALID, FAILED, UNRESOLVED], OK)
         sampled = valid & (methods != "exact")
         batch_time, chain_time, _, _, pareto_k, bias = np.where(sampled, np.array(self.mixing), np.nan)
         draws = np.where(sampled, self.rounds * self._round_draws, 0)
