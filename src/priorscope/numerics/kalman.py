@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from priorscope.numerics.fusible import product
+
 # Below these shares of the terms they were summed from, a variance and a standard deviation are rounding error.
 _NO_VARIANCE, _NO_SD = 1e-13, 1e-9
 
@@ -31,6 +33,7 @@ class System(NamedTuple):
     intercept : (series,), or None
     drift : (states,), or None
     diffuse : (states, directions), or None for a proper start
+    start_covariance : (states, states), to be given in place of ``start_root``
     """
 
     design: Any
@@ -42,6 +45,7 @@ class System(NamedTuple):
     intercept: Any = None
     drift: Any = None
     diffuse: Any = None
+    start_covariance: Any = None
 
 
 class Noise(NamedTuple):
@@ -72,6 +76,11 @@ class Belief(NamedTuple):
     diffuse: Any
     reach: Any  # ``diffuse`` as it would be without data: the yardstick of its rounding error
 
+    def is_flat(self, row: jax.Array) -> jax.Array:
+        """Whether nothing is known about ``row @ state``."""
+        yardstick = product(jnp.abs(row), jnp.abs(self.reach))
+        return jnp.sum(product(row, self.diffuse) ** 2) > _NO_SD**2 * jnp.sum(yardstick**2)
+
 
 _RANKS = {"design": 2, "noise_sd": 1, "transition": 2, "shocks": 2, "intercept": 1, "drift": 1}
 
@@ -82,40 +91,42 @@ def varying(system: System) -> dict[str, jax.Array]:
 
 
 def _carried(system: System, value: jax.Array) -> jax.Array:
-    return value if system.transition is None else system.transition @ value
+    return value if system.transition is None else product(system.transition, value)
 
 
 def _advanced(system: System, state: jax.Array) -> jax.Array:
     return _carried(system, state) + (0.0 if system.drift is None else system.drift)
 
 
-def _observe(
-    belief: Belief, row: jax.Array, noise: jax.Array, y: jax.Array, floor: jax.Array
-) -> tuple[Belief, Updates]:
-    mean, covariance, diffuse, reach = belief
-    seen = ~jnp.isnan(y)
-    error = jnp.where(seen, y, 0.0) - row @ mean
-    moment = covariance @ row
-    variance = row @ moment + noise
+def _start(system: System) -> Belief:
+    root = system.start_root
+    covariance = system.start_covariance if root is None else product(root, root.T)
+    return Belief(system.start_mean, covariance, system.diffuse, system.diffuse)
+
+
+def _observe(belief: Belief, inputs: tuple[jax.Array, ...]) -> tuple[Belief, Updates]:
+    (mean, covariance, diffuse, reach), (row, noise, y, seen, floor) = belief, inputs
+    error, moment = y - product(row, mean), product(covariance, row)
+    variance = product(row, moment) + noise
     regular = seen & (variance > floor)
     if diffuse is not None:
-        direction = row @ diffuse
-        flat = seen & (direction @ direction > _NO_SD**2 * jnp.sum((jnp.abs(row) @ jnp.abs(reach)) ** 2))
+        flat = seen & belief.is_flat(row)
         regular &= ~flat
     safe = jnp.where(regular, variance, 1.0)
     precision = jnp.where(regular, 1 / safe, 0.0)
     # An observation that earlier ones determine adds nothing if it agrees with them, and is impossible otherwise.
-    contradicts = seen & (error**2 > 100 * floor + (_NO_SD * y) ** 2)
+    idle = ~seen | (variance <= floor) & (error**2 <= 100 * floor + (_NO_SD * y) ** 2)
     log_density = jnp.where(
-        regular, -0.5 * (jnp.log(2 * np.pi * safe) + error**2 * precision), jnp.where(contradicts, -np.inf, 0.0)
+        regular, -0.5 * (jnp.log(2 * np.pi * safe) + error**2 * precision), jnp.where(idle, 0.0, -np.inf)
     )
     gain = moment * precision
-    covariance -= moment[:, None] * moment * precision
+    covariance -= moment[:, None] * gain
     diffuse_precision = diffuse_gain = None
     if diffuse is not None:
-        size = jnp.where(flat, direction @ direction, 1.0)
+        direction = product(row, diffuse)
+        size = jnp.where(flat, jnp.sum(direction**2), 1.0)
         diffuse_precision = jnp.where(flat, 1 / size, 0.0)
-        limit = diffuse @ direction * diffuse_precision
+        limit = product(diffuse, direction) * diffuse_precision
         cross = limit[:, None] * (moment - limit * variance / 2)
         covariance -= cross + cross.T
         diffuse -= limit[:, None] * direction
@@ -125,25 +136,38 @@ def _observe(
     return Belief(mean + gain * error, covariance, diffuse, reach), updates
 
 
-def _over_series(step: Any, carry: Any, rows: Any, reverse: bool = False) -> Any:
-    return jax.lax.scan(step, carry, rows, reverse=reverse, unroll=len(rows[0]) <= 3)
+def over_series(step: Any, carry: Any, rows: Any, reverse: bool = False) -> Any:
+    """Scan over one period's series."""
+    if len(rows[0]) > 1:
+        return jax.lax.scan(step, carry, rows, reverse=reverse, unroll=len(rows[0]) <= 3)
+    carry, result = step(carry, jax.tree.map(lambda array: array[0], rows))
+    return carry, jax.tree.map(lambda array: array[None], result)
+
+
+def update(now: System, belief: Belief, y: jax.Array) -> tuple[Belief, Updates]:
+    """Take in one period's observations, given that period's matrices."""
+    seen = ~jnp.isnan(y)
+    centred = jnp.where(seen, y, 0.0) - (0.0 if now.intercept is None else now.intercept)
+    variances = jnp.sum(jnp.abs(belief.covariance) * np.eye(len(belief.mean)), axis=1)
+    floors = jax.lax.stop_gradient(_NO_VARIANCE * product(now.design**2, variances))
+    return over_series(_observe, belief, (now.design, now.noise_sd**2, centred, seen, floors))
 
 
 def kalman_filter(system: System, y: jax.Array) -> tuple[Belief, Updates]:
     """The belief about each period's state before its observations ``y`` (periods, series), and their updates."""
 
     def period(belief: Belief, inputs: Any) -> tuple[Belief, Any]:
-        now = system._replace(**inputs[1])
-        centred = inputs[0] if now.intercept is None else inputs[0] - now.intercept
-        floors = _NO_VARIANCE * (now.design**2 @ jnp.abs(jnp.diagonal(belief.covariance)))
-        rows = (now.design, now.noise_sd**2, centred, jax.lax.stop_gradient(floors))
-        after, updates = _over_series(lambda belief, row: _observe(belief, *row), belief, rows)
-        covariance = _carried(now, _carried(now, after.covariance).T) + now.shocks @ now.shocks.T
+        y, fields, innovations = inputs
+        now = system._replace(**fields)
+        after, updates = update(now, belief, y)
+        covariance = _carried(now, _carried(now, after.covariance).T) + (spread if innovations is None else innovations)
         flat = jax.tree.map(lambda columns: _carried(now, columns), after[2:])
         return Belief(_advanced(now, after.mean), (covariance + covariance.T) / 2, *flat), (belief, updates)
 
-    start = Belief(system.start_mean, system.start_root @ system.start_root.T, system.diffuse, system.diffuse)
-    return jax.lax.scan(period, start, (y, varying(system)))[1]
+    spread = product(system.shocks, jnp.swapaxes(system.shocks, -1, -2))
+    inputs = (y, varying(system), spread if spread.ndim > 2 else None)
+    # For the gradient, redoing a period is as quick as storing its every step.
+    return jax.lax.scan(jax.checkpoint(period, prevent_cse=False), _start(system), inputs)[1]
 
 
 def log_likelihood(system: System, y: jax.Array) -> jax.Array:
@@ -156,30 +180,32 @@ def smoothed_mean(system: System, y: jax.Array) -> jax.Array:
     updates = kalman_filter(system, y)[1]
 
     def absorb(scores: Any, inputs: Any) -> tuple[Any, None]:
-        (score, flat), (row, update) = scores, inputs
+        (score, flat), (row, seen) = scores, inputs
         if flat is not None:
-            flat += row * (update.error * update.diffuse_precision - update.gain @ flat - update.diffuse_gain @ score)
-        return (score + row * (update.error * update.precision - update.gain @ score), flat), None
+            explained = product(seen.gain, flat) + product(seen.diffuse_gain, score)
+            flat += row * (seen.error * seen.diffuse_precision - explained)
+        return (score + row * (seen.error * seen.precision - product(seen.gain, score)), flat), None
 
     def backward(scores: Any, inputs: Any) -> tuple[Any, jax.Array]:
-        now = system._replace(**inputs[1])
-        earlier = scores if now.transition is None else jax.tree.map(lambda score: score @ now.transition, scores)
-        return _over_series(absorb, earlier, (now.design, inputs[0]), reverse=True)[0], scores[0]
+        now, earlier = system._replace(**inputs[1]), scores
+        if now.transition is not None:
+            earlier = jax.tree.map(lambda score: product(score, now.transition), scores)
+        return over_series(absorb, earlier, (now.design, inputs[0]), reverse=True)[0], scores[0]
 
     zero = jnp.zeros_like(system.start_mean)
     last = (zero, None if system.diffuse is None else zero)
     (score, flat), scores = jax.lax.scan(backward, last, (updates, varying(system)), reverse=True)
-    first = system.start_mean + system.start_root @ (score @ system.start_root)
+    first = system.start_mean + product(_start(system).covariance, score)
     if flat is not None:
-        first += system.diffuse @ (flat @ system.diffuse)
-    return _path(system, first, (scores[:, None] @ system.shocks)[:, 0])
+        first += product(system.diffuse, product(flat, system.diffuse))
+    return _path(system, first, product(scores[:, None], system.shocks)[:, 0])
 
 
 def _path(system: System, first: jax.Array, shocks: jax.Array) -> jax.Array:
     def step(state: jax.Array, inputs: Any) -> tuple[jax.Array, jax.Array]:
         return _advanced(system._replace(**inputs[1]), state) + inputs[0], state
 
-    return jax.lax.scan(step, first, ((system.shocks @ shocks[..., None])[..., 0], varying(system)))[1]
+    return jax.lax.scan(step, first, (product(system.shocks, shocks[..., None])[..., 0], varying(system)))[1]
 
 
 def draw_noise(key: jax.Array, shape: tuple[int, ...], periods: int, series: int, states: int, shocks: int) -> Noise:
@@ -189,11 +215,18 @@ def draw_noise(key: jax.Array, shape: tuple[int, ...], periods: int, series: int
     return Noise(normals[..., :states], later[..., :shocks], later[..., shocks:])
 
 
+def signal(system: System, states: jax.Array) -> jax.Array:
+    """The mean of the observations (periods, series) given the states."""
+    return product(system.design, states[..., None])[..., 0] + (0.0 if system.intercept is None else system.intercept)
+
+
 def simulate(system: System, noise: Noise) -> tuple[jax.Array, jax.Array]:
     """States (periods, states) and observations (periods, series), with any diffuse part of the start at zero."""
-    states = _path(system, system.start_mean + system.start_root @ noise.start, noise.shocks)
-    y = (system.design @ states[..., None])[..., 0] + system.noise_sd * noise.measurement
-    return states, y if system.intercept is None else y + system.intercept
+    root = system.start_root
+    if root is None:
+        root = jnp.multiply(*unit_triangular(system.start_covariance))
+    states = _path(system, system.start_mean + product(root, noise.start), noise.shocks)
+    return states, signal(system, states) + system.noise_sd * noise.measurement
 
 
 def simulation_smoother(system: System, y: jax.Array, noise: Noise) -> jax.Array:
@@ -207,17 +240,17 @@ def simulation_smoother(system: System, y: jax.Array, noise: Noise) -> jax.Array
 
 
 def unit_triangular(covariance: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """``(lower, sd)`` with ``lower * sd`` a root of a covariance that may be singular. NaN if it is indefinite."""
-    index, diagonal = jnp.arange(len(covariance)), jnp.diagonal(covariance)
+    """``(lower, sd)`` such that ``lower * sd`` is a root of ``covariance``, which may be singular."""
+    index = jnp.arange(len(covariance))
 
-    def eliminate(rest: jax.Array, i: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-        positive = rest[i, i] > _NO_VARIANCE * diagonal[i]
-        pivot = jnp.where(positive, rest[i, i], 1.0)
-        column = jnp.where(positive & (index > i), rest[i] / pivot, index == i)
-        negligible = jnp.all((index < i) | (rest[i] ** 2 <= 1e-10 * diagonal[i] * diagonal))
-        sd = jnp.where(positive, jnp.sqrt(pivot), jnp.where(negligible, 0.0, np.nan))
+    def eliminate(rest: jax.Array, at: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+        null = rest[at, at] <= 10 * _NO_VARIANCE * jnp.abs(covariance[at, at])
+        pivot = jnp.where(null, 1.0, rest[at, at])
+        column = jnp.where(~null & (index > at), rest[at] / pivot, index == at)
+        sd = jnp.where(null, 0.0, jnp.sqrt(pivot))
         return rest - column[:, None] * column * sd**2, (column, sd)
 
+    covariance = jnp.asarray(covariance)
     columns, sd = jax.lax.scan(eliminate, covariance, index)[1]
     return columns.T, sd
 
@@ -226,8 +259,9 @@ def decorrelated(system: System, y: jax.Array, covariance: jax.Array) -> tuple[S
     """An equivalent problem for noise that has ``covariance`` ([periods,] series, series), not ``noise_sd``."""
     seen = ~jnp.isnan(y)
     lower, sd = jax.vmap(unit_triangular)(jnp.where(seen[:, :, None] & seen[:, None], covariance, np.eye(y.shape[1])))
-    centred = jnp.where(seen, y, 0.0) - (0.0 if system.intercept is None else system.intercept)
     design = jnp.broadcast_to(system.design, (*y.shape, system.design.shape[-1]))
-    both = jnp.concatenate([design, centred[..., None]], axis=-1)
-    both = jax.scipy.linalg.solve_triangular(lower, both, lower=True, unit_diagonal=True)
-    return system._replace(design=both[..., :-1], noise_sd=sd, intercept=None), jnp.where(seen, both[..., -1], np.nan)
+    intercept = jnp.broadcast_to(0.0 if system.intercept is None else system.intercept, y.shape)
+    rows = jnp.concatenate([design, intercept[..., None], jnp.where(seen, y, 0.0)[..., None]], axis=-1)
+    rows = jax.scipy.linalg.solve_triangular(lower, rows, lower=True, unit_diagonal=True)
+    independent = system._replace(design=rows[..., :-2], noise_sd=sd, intercept=rows[..., -2])
+    return independent, jnp.where(seen, rows[..., -1], np.nan)

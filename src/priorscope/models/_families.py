@@ -1,0 +1,237 @@
+"""Independent priors, each written as a family and its numbers: ``("gamma", 2, 0.5)`` has mean 2 and sd 0.5."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax.scipy.special import gammaln
+from numpyro.distributions import constraints
+
+from priorscope.core.density import Arrays, Support
+from priorscope.core.hypers import POSITIVE, REAL, Domain, HyperSpace, as_floats
+from priorscope.core.labels import Block, unknown
+
+
+class Family(NamedTuple):
+    """Every function takes the arguments in their order."""
+
+    arguments: Mapping[str, Domain]
+    law: Callable[..., dist.Distribution]
+    support: Callable[..., Any]
+    typical: Callable[..., Any]
+    meaning: str = ""
+    rule: tuple[Callable[..., Any], str] | None = None  # what the arguments must satisfy together
+
+
+def _gamma(mean: jax.Array, sd: jax.Array) -> dist.Distribution:
+    return dist.Gamma((mean / sd) ** 2, mean / sd**2, validate_args=False)
+
+
+def _beta(mean: jax.Array, sd: jax.Array) -> dist.Distribution:
+    total = mean * (1 - mean) / sd**2 - 1
+    return dist.Beta(mean * total, (1 - mean) * total, validate_args=False)
+
+
+def _inverse_chi(scale: jax.Array, df: jax.Array) -> dist.Distribution:
+    precision = dist.Gamma(df / 2, df * scale**2 / 2, validate_args=False)
+    return dist.TransformedDistribution(precision, dist.transforms.PowerTransform(-0.5), validate_args=False)
+
+
+def _inverse_gamma(mean: jax.Array, sd: jax.Array) -> dist.Distribution:
+    """The inverse chi law with these moments. Each step shrinks the error in ``df / 2 - 1`` more than tenfold."""
+
+    def refine(_: jax.Array, excess: jax.Array) -> jax.Array:
+        near = jnp.minimum(excess, 300.0)  # beyond that, the ratio of gammas loses more digits than its series
+        exact = jnp.exp(2 * (gammaln(near + 1) - gammaln(near + 0.5))) - near
+        return (mean / sd) ** 2 * jnp.where(excess < 300, exact, 0.25 + 1 / (32 * excess + 8))
+
+    excess = jax.lax.fori_loop(0, 10, refine, (mean / sd) ** 2 / 4)
+    return _inverse_chi(jnp.sqrt((mean**2 + sd**2) * excess / (excess + 1)), 2 * (excess + 1))
+
+
+def _first(*arguments: Any) -> Any:
+    return arguments[0]
+
+
+def _positive(*_: Any) -> Any:
+    return constraints.positive
+
+
+_MOMENTS = {"mean": POSITIVE, "sd": POSITIVE}
+FAMILIES = {
+    "normal": Family(
+        {"loc": REAL, "scale": POSITIVE},
+        lambda loc, scale: dist.Normal(loc, scale, validate_args=False),
+        lambda *_: constraints.real,
+        _first,
+        ", with scale the sd",
+    ),
+    "half_normal": Family(
+        {"scale": POSITIVE}, lambda scale: dist.HalfNormal(scale, validate_args=False), _positive, lambda s: s / 2
+    ),
+    "uniform": Family(
+        {"low": REAL, "high": REAL},
+        lambda low, high: dist.Uniform(low, high, validate_args=False),
+        constraints.interval,
+        lambda low, high: (low + high) / 2,
+        rule=(lambda low, high: low < high, "low must be below high"),
+    ),
+    "gamma": Family(_MOMENTS, _gamma, _positive, _first),
+    "beta": Family(
+        {"mean": Domain(0.0, 1.0), "sd": POSITIVE},
+        _beta,
+        lambda *_: constraints.unit_interval,
+        _first,
+        rule=(lambda mean, sd: sd**2 < mean * (1 - mean), "sd² must be below mean × (1 − mean)"),
+    ),
+    "inverse_gamma": Family(_MOMENTS, _inverse_gamma, _positive, _first, ", of type 1: its square is inverse gamma"),
+    "inverse_chi": Family(
+        {"scale": POSITIVE, "df": POSITIVE},
+        _inverse_chi,
+        _positive,
+        _first,
+        ": its square is inverse gamma with concentration df / 2 and rate df scale² / 2",
+    ),
+}
+
+
+class Priors(NamedTuple):
+    """The family and shape of each parameter. It holds no values, so models may share it and their programs."""
+
+    entries: tuple[tuple[str, str, tuple[int, ...]], ...]
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: shape for name, _, shape in self.entries}
+
+    @property
+    def families(self) -> dict[str, Family]:
+        return {name: FAMILIES[family] for name, family, _ in self.entries}
+
+    def arguments(self, name: str, hypers: Mapping[str, Any]) -> list[Any]:
+        return [hypers[f"{name}.{argument}"] for argument in self.families[name].arguments]
+
+    def _by_family(self, hypers: Arrays, fn: Callable[[dist.Distribution, list[str]], jax.Array]) -> Arrays:
+        """Split ``fn(law, names)`` by parameter. One law per family keeps the compiled program short."""
+        results, shapes = {}, self.shapes
+        for family in dict.fromkeys(family for _, family, _ in self.entries):
+            names = [name for name, own, _ in self.entries if own == family]
+            columns = zip(*(self.arguments(name, hypers) for name in names), strict=True)
+            joined = fn(FAMILIES[family].law(*map(_joined, columns)), names)
+            parts = jnp.split(joined, np.cumsum([math.prod(shapes[name]) for name in names])[:-1])
+            results |= {name: part.reshape(shapes[name]) for name, part in zip(names, parts, strict=True)}
+        return results
+
+    def log_terms(self, parameters: Arrays, hypers: Arrays) -> Arrays:
+        def log_density(law: dist.Distribution, names: list[str]) -> jax.Array:
+            values = _joined([parameters[name] for name in names])
+            return jnp.where(law.support(values), law.log_prob(values), -np.inf)
+
+        return self._by_family(hypers, log_density)
+
+    def draw(self, key: jax.Array, hypers: Arrays) -> Arrays:
+        keys = dict(zip(self.shapes, jax.random.split(key, len(self.entries)), strict=True))
+        return self._by_family(hypers, lambda law, names: law.sample(keys[names[0]]))
+
+    def supports(self) -> dict[str, Support]:
+        def support(name: str) -> Support:
+            return lambda hypers: self.families[name].support(*self.arguments(name, hypers))
+
+        return {name: support(name) for name in self.shapes}
+
+    def spreads(self, hypers: Arrays) -> Arrays:
+        return {
+            f"{name}.{bound}": (hypers[f"{name}.high"] - hypers[f"{name}.low"]) / math.sqrt(12)
+            for name, family, _ in self.entries
+            if family == "uniform"
+            for bound in ("low", "high")
+        }
+
+    def typical(self, hypers: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        return {name: np.asarray(self.families[name].typical(*self.arguments(name, hypers))) for name in self.shapes}
+
+    def laws(self) -> list[str]:
+        return [
+            f"{name} ~ {family.title().replace('_', '')}({', '.join(own.arguments)}){own.meaning}"
+            for name, family, _ in self.entries
+            for own in [FAMILIES[family]]
+        ]
+
+
+def _joined(arrays: Sequence[jax.Array]) -> jax.Array:
+    return jnp.concatenate([jnp.ravel(array) for array in arrays])
+
+
+class PriorSpace(HyperSpace):
+    """The families' arguments, labelled like their parameters and subject to the families' rules."""
+
+    def __init__(self, priors: Priors, blocks: Mapping[str, Block]) -> None:
+        super().__init__(
+            [
+                (Block(f"{name}.{argument}", blocks[name].axes), domain)
+                for name, family in priors.families.items()
+                for argument, domain in family.arguments.items()
+            ]
+        )
+        self._priors = priors
+        self._rules = {name: family.rule for name, family in priors.families.items() if family.rule}
+
+    def _keeps_rule(self, name: str, thetas: np.ndarray) -> np.ndarray:
+        holds = self._rules[name][0](*self._priors.arguments(name, self.unflatten(thetas)))
+        return holds.all(axis=tuple(range(1, holds.ndim)))
+
+    def valid(self, thetas: np.ndarray) -> np.ndarray:
+        return np.all([super().valid(thetas), *(self._keeps_rule(name, thetas) for name in self._rules)], axis=0)
+
+    def fault(self, theta: np.ndarray) -> str | None:
+        if fault := super().fault(theta):
+            return fault
+        for name, (_, rule) in self._rules.items():
+            if not self._keeps_rule(name, theta[None])[0]:
+                values = " and ".join(map(str, self._priors.arguments(name, self.unflatten(theta))))
+                return f"for {name}, {rule}, but they are {values}"
+        return None
+
+
+def read_priors(parameters: Any, blocks: Sequence[Block] = ()) -> tuple[Priors, dict[str, Block], dict[str, Any]]:
+    """The families, the parameters' blocks and the hyperparameters' values.
+
+    A parameter that is not among ``blocks`` takes the shape of its numbers.
+    """
+    if not isinstance(parameters, Mapping) or not parameters:
+        raise TypeError(f"parameters must map names to priors, as in {{'tau': ('gamma', 2, 0.5)}}; got {parameters!r}.")
+    known, entries, hypers = {block.name: block for block in blocks}, [], {}
+    for name, written in parameters.items():
+        if not (isinstance(name, str) and name.isidentifier()):
+            raise ValueError(f"A parameter's name must be a plain word, such as 'rho_g'; got {name!r}.")
+        if not (isinstance(written, list | tuple) and written and isinstance(written[0], str)):
+            raise TypeError(
+                f"The prior of {name} must be a family and its numbers, as ('gamma', 2, 0.5); got {written!r}."
+            )
+        family, *numbers = written
+        if family not in FAMILIES:
+            raise unknown(f"family for {name}:", family, FAMILIES)
+        if len(numbers) != len(arguments := FAMILIES[family].arguments):
+            raise ValueError(f"The {family} prior of {name} takes {' and '.join(arguments)}; got {numbers!r}.")
+        values = {
+            f"{name}.{key}": as_floats(number, f"{name}.{key}") for key, number in zip(arguments, numbers, strict=True)
+        }
+        shape = max((value.shape for value in values.values()), key=len)
+        if 0 in shape:
+            raise ValueError(f"The prior of {name} has an empty list of numbers.")
+        entries.append((name, family, known.setdefault(name, Block.of_shape(name, shape)).shape))
+        hypers |= values
+    return Priors(tuple(entries)), {name: known[name] for name in parameters}, hypers
+
+
+def overridden(defaults: Mapping[str, Any], changes: Any) -> dict[str, Any]:
+    """A built-in model's families, with the user's in place of some."""
+    if changes is not None and not isinstance(changes, Mapping):
+        raise TypeError(f"parameters must map names to priors, as in {{'sigma': ('gamma', 2, 0.5)}}; got {changes!r}.")
+    for name in (changes or {}).keys() - defaults.keys():
+        raise unknown("parameter", name, defaults)
+    return {**defaults, **(changes or {})}

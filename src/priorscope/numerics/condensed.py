@@ -1,0 +1,60 @@
+"""Differentiate a costly function of a few parameters through its own gradient and Hessian."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
+
+Arrays = dict[str, jax.Array]
+
+_FEW = 5  # up to this many numbers, carrying their tangents forward beats storing a recursion and reversing it
+
+
+def condensed(fn: Callable[[Arrays, Any], jax.Array]) -> Callable[[Arrays, Any], jax.Array]:
+    """The scalar ``fn(parameters, data)``, with the data as constants.
+
+    Its derivatives are traced once, however many programs use them. Second derivatives cost a pass per parameter
+    that moves, rather than per direction in which the caller moves them.
+    """
+
+    @jax.jit
+    def first_order(parameters: Arrays, data: Any) -> tuple[jax.Array, Arrays]:
+        if sum(map(jnp.size, parameters.values())) > _FEW:
+            return jax.value_and_grad(fn)(parameters, data)
+        return jax.jacfwd(lambda parameters: (fn(parameters, data),) * 2, has_aux=True)(parameters)[::-1]
+
+    @jax.jit
+    def second_order(moving: Arrays, parameters: Arrays, data: Any) -> Any:
+        def gradient(moving: Arrays) -> Any:
+            both = first_order(parameters | moving, data)
+            return both[1], both
+
+        return jax.jacfwd(gradient, has_aux=True)(moving)
+
+    fn = jax.jit(fn)
+    value, value_and_gradient = jax.custom_jvp(fn), jax.custom_jvp(first_order)
+
+    def value_tangent(primals: Any, tangents: Any) -> Any:
+        height, gradient = value_and_gradient(*primals)
+        return height, _along(gradient, _moving(tangents[0]), height)
+
+    def gradient_tangent(primals: Any, tangents: Any) -> Any:
+        moves = _moving(tangents[0])
+        hessian, (height, gradient) = second_order({name: primals[0][name] for name in moves}, *primals)
+        changes = {name: _along(hessian[name], moves, slope) for name, slope in gradient.items()}
+        return (height, gradient), (_along(gradient, moves, height), changes)
+
+    value.defjvp(value_tangent, symbolic_zeros=True)
+    value_and_gradient.defjvp(gradient_tangent, symbolic_zeros=True)
+    return value
+
+
+def _moving(tangents: Arrays) -> Arrays:
+    return {name: tangent for name, tangent in tangents.items() if not isinstance(tangent, SymbolicZero)}
+
+
+def _along(slopes: Arrays, moves: Arrays, like: jax.Array) -> jax.Array:
+    terms = (jnp.reshape(slopes[name] * move, (*like.shape, -1)).sum(-1) for name, move in moves.items())
+    return sum(terms, jnp.zeros_like(like))
