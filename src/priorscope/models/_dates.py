@@ -49,15 +49,19 @@ def read_series(
         By default every column but the dates and those in ``exclude``.
     date
         The column of dates, or a year's and a quarter's or month's. By default a dated index, else a column that
-        has a date's type or name, else the index as it is.
+        holds dates or has a date's name, else the index as it is.
     missing
         Whether values may be NaN. If so, a skipped date becomes a row of NaN.
     """
     if isinstance(data, pd.Series):
         data = data.to_frame("y" if data.name is None else data.name)
     frame = as_frame(data)
-    dated = _date_columns(frame, date, columns or ())
-    dates = _as_dates(frame[dated]) if dated else _index_dates(frame.index)
+    if frame.columns.has_duplicates:
+        repeated = frame.columns[frame.columns.duplicated()][0]
+        raise ValueError(f"data has several columns named {repeated!r}. Rename or drop all but one.")
+    dated = _date_columns(frame, date, [*(() if columns is None else columns), *exclude])
+    by_index = not dated or (date is None and _is_dated(frame.index))
+    dates = _index_dates(frame.index) if by_index else _choose_dates(frame, dated)
     frame = _consecutive(frame.drop(columns=dated).set_axis(dates), missing)
     if columns is None:
         columns = [name for name in frame.columns if name not in exclude]
@@ -68,7 +72,7 @@ def read_series(
     filled = frame.fillna(dict.fromkeys(frame.select_dtypes("number"), 0))
     values = np.where(frame.reindex(columns=columns).isna(), np.nan, numeric_columns(filled, columns, "columns"))
     if (empty := np.isnan(values).all(0)).any():
-        raise ValueError(f"Column {columns[empty.argmax()]!r} has no values.")
+        raise ValueError(f"Column {columns[int(empty.argmax())]!r} has no values.")
     return Series(tuple(map(str, columns)), values, frame)
 
 
@@ -83,12 +87,26 @@ def _date_columns(frame: pd.DataFrame, date: Any, taken: Sequence[Any]) -> list[
             if name not in frame.columns:
                 raise unknown("date column", name, map(str, frame.columns))
         return names
-    found = [
+    return [
         name
         for name, column in frame.items()
-        if name not in taken and (_is_dated(column) or str(name).lower() in _DATE_NAMES)
+        if name not in taken and (str(name).lower() in _DATE_NAMES or _looks_dated(column))
     ]
-    return [] if _is_dated(frame.index) and not found else sorted(found, key=lambda name: str(name).lower() != "year")
+
+
+def _looks_dated(column: pd.Series) -> bool:
+    if _is_dated(column) or pd.api.types.is_numeric_dtype(column):
+        return _is_dated(column)
+    first = _parse(pd.Index(column.dropna()[:1].astype(str))) if column.notna().any() else None
+    return first is not None and _is_dated(first)
+
+
+def _choose_dates(frame: pd.DataFrame, candidates: list[Any]) -> pd.Index:
+    """A column of whole dates comes before a year's and a quarter's."""
+    whole = [name for name in candidates if _looks_dated(frame[name])]
+    return _as_dates(
+        frame[whole if len(whole) == 1 else sorted(candidates, key=lambda name: str(name).lower() != "year")]
+    )
 
 
 def _as_dates(columns: pd.DataFrame) -> pd.Index:
@@ -140,7 +158,7 @@ def _parse(values: pd.Index) -> pd.Index | None:
     layouts = ("ISO8601", "%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y", "%Y/%m/%d", "%b %Y", "%d%b%Y")
     readings = [pd.to_datetime(text, format=layout, errors="coerce") for layout in layouts]
     readings = [times for times in readings if not times.hasnans]
-    return _from_times(min(readings, key=lambda times: np.diff(times.asi8).var())) if readings else None
+    return _from_times(min(readings, key=lambda times: np.sum(np.diff(times.asi8, 2) ** 2.0))) if readings else None
 
 
 def _periods(count: np.ndarray, per_year: int) -> pd.Index:
@@ -178,7 +196,7 @@ def _from_times(times: pd.DatetimeIndex) -> pd.Index:
 
 
 def _are_trading_days(dates: pd.Index) -> bool:
-    if not isinstance(dates, pd.DatetimeIndex) or len(dates) < 2 or (dates.dayofweek > 4).any():
+    if not isinstance(dates, pd.DatetimeIndex) or len(dates) < 2 or (dates.day_of_week > 4).any():
         return False
     return bool((dates[1:] - dates[:-1]).min() == pd.Timedelta(days=1))
 
