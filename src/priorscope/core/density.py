@@ -47,7 +47,7 @@ class Density(ABC):
         self.programs: dict[Any, Any] = {}
         # Jitted so that the user's Python is traced once, however many programs call it.
         self.evaluate: Callable[..., Evaluation] = jax.jit(self._evaluate)
-        self.log_parts = once(lambda *point: self.evaluate(*point)[:2])
+        self.log_parts = once(self.prior_and_likelihood)
         self.spreads = once(self._spreads)
         self.locate = once(self.unconstrain)
 
@@ -59,10 +59,13 @@ class Density(ABC):
             start += math.prod(shape)
         return arrays
 
+    def prior_and_likelihood(self, z: jax.Array, hypers: Arrays, data: Any) -> tuple[jax.Array, jax.Array]:
+        """The two log densities of ``evaluate``."""
+        return self.evaluate(z, hypers, data)[:2]
+
     def log_posterior(self, z: jax.Array, hypers: Arrays, data: Any) -> jax.Array:
         """The log joint density of ``z`` and the data."""
-        evaluation = self.evaluate(z, hypers, data)
-        return evaluation.log_prior + evaluation.log_likelihood
+        return jnp.add(*self.prior_and_likelihood(z, hypers, data))
 
     def draw_prior(self, key: jax.Array, hypers: Arrays, data: Any) -> jax.Array:
         """One exact draw of ``z`` from the prior. It raises ``NotImplementedError`` if the model has no way to."""
@@ -146,6 +149,11 @@ class FunctionDensity(Density):
         self._given_prior, self._log_likelihood, self._supports = log_prior, log_likelihood, dict(supports)
         self._quantities, self._known_spreads = quantities, spreads
         self.gibbs, self.closed_form, self._draw_prior = gibbs, closed_form, draw_prior
+        # Apart from the quantities, whose derivatives a sampler would trace only to drop them.
+        self._bare = jax.jit(self._evaluate_parameters)
+
+    def prior_and_likelihood(self, z: jax.Array, hypers: Arrays, data: Any) -> tuple[jax.Array, jax.Array]:
+        return self._bare(z, hypers, data)[:2]
 
     def draw_prior(self, key: jax.Array, hypers: Arrays, data: Any) -> jax.Array:
         if self._draw_prior is None:
@@ -171,12 +179,19 @@ class FunctionDensity(Density):
             log_jacobian += jnp.sum(transform.log_abs_det_jacobian(free, parameters[name]))
         return parameters, log_jacobian
 
-    def _evaluate(self, z: jax.Array, hypers: Arrays, data: Any) -> Evaluation:
+    def _evaluate_parameters(self, z: jax.Array, hypers: Arrays, data: Any) -> Evaluation:
         parameters, log_jacobian = self._constrain(self.split(z), hypers)
         return Evaluation(
             self._log_prior(parameters, hypers) + log_jacobian,
             jnp.sum(self._log_likelihood(dict(parameters), data)).astype(z.dtype),
-            parameters | (self._quantities(parameters, data) if self._quantities else {}),
+            parameters,
+        )
+
+    def _evaluate(self, z: jax.Array, hypers: Arrays, data: Any) -> Evaluation:
+        log_prior, log_likelihood, values = self._bare(z, hypers, data)
+        values = {name: values[name] for name in self.shapes}
+        return Evaluation(
+            log_prior, log_likelihood, values | (self._quantities(values, data) if self._quantities else {})
         )
 
     def _spreads(self, z: jax.Array, hypers: Arrays, data: Any) -> Arrays:
