@@ -14,6 +14,7 @@ from numpyro.distributions import constraints
 from priorscope.core.density import Arrays, Support
 from priorscope.core.hypers import POSITIVE, REAL, Domain, HyperSpace, as_floats
 from priorscope.core.labels import Block, unknown
+from priorscope.numerics.normal_tails import BentExpTransform, ProbitTransform
 
 
 class Family(NamedTuple):
@@ -76,7 +77,7 @@ FAMILIES = {
     "uniform": Family(
         {"low": REAL, "high": REAL},
         lambda low, high: dist.Uniform(low, high, validate_args=False),
-        constraints.interval,
+        ProbitTransform,
         lambda low, high: (low + high) / 2,
         rule=(lambda low, high: low < high, "low must be below high"),
     ),
@@ -100,9 +101,10 @@ FAMILIES = {
 
 
 class Priors(NamedTuple):
-    """The family and shape of each parameter. It holds no values, so models may share it and their programs."""
+    """The family and shape of each parameter. It holds no hyperparameter, so models may share it and their programs."""
 
     entries: tuple[tuple[str, str, tuple[int, ...]], ...]
+    knees: tuple[tuple[str, tuple[float, ...]], ...] = ()
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -141,7 +143,19 @@ class Priors(NamedTuple):
         def support(name: str) -> Support:
             return lambda hypers: self.families[name].support(*self.arguments(name, hypers))
 
-        return {name: support(name) for name in self.shapes}
+        bent = {name: BentExpTransform(np.reshape(knee, self.shapes[name])) for name, knee in self.knees}
+        return {name: bent.get(name) or support(name) for name in self.shapes}
+
+    def with_knees(self, hypers: Mapping[str, Any]) -> "Priors":
+        """Note the magnitude of each parameter that may lie near zero; roughly, so that like priors stay equal."""
+        typical = self.typical(hypers)
+        near_zero = [
+            name
+            for name, family, _ in self.entries
+            if family == "half_normal" or (family == "gamma" and np.any(typical[name] < 1.5 * hypers[f"{name}.sd"]))
+        ]
+        powers = {name: np.round(np.log(typical[name]) / np.log(4)).ravel() for name in near_zero}
+        return self._replace(knees=tuple((name, tuple(4.0**power)) for name, power in powers.items()))
 
     def spreads(self, hypers: Arrays) -> Arrays:
         return {

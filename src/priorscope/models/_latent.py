@@ -27,6 +27,7 @@ from priorscope.models._periods import MAX_AHEAD, Build, Read, Sample, period_ou
 from priorscope.models._written import read_values
 from priorscope.numerics import kalman
 from priorscope.numerics.condensed import condensed
+from priorscope.numerics.seeding import key_of
 from priorscope.numerics.state_moments import state_moments
 
 MAX_STATES = 200
@@ -112,10 +113,7 @@ def _density(structure: Structure, priors: Priors) -> FunctionDensity:
 
     def quantities(parameters: Arrays, sample: Sample) -> Arrays:
         form = structure.build(parameters, sample)
-        # The parameters' bits seed the noise, so that the states are a function of the draw like any other quantity.
-        flat = jax.lax.stop_gradient(jnp.concatenate([jnp.ravel(value) for value in parameters.values()]))
-        bits = jax.lax.bitcast_convert_type(flat, jnp.uint32).sum(0, dtype=jnp.uint32)
-        key = jax.random.wrap_key_data(jnp.broadcast_to(bits, 2), impl="threefry2x32")
+        key = key_of(jnp.concatenate([jnp.ravel(value) for value in parameters.values()]))
         both = {"": form.draw_states(key, sample.y), "_mean": kalman.smoothed_mean(*form.problem(sample.y))}
         paths = {path.name + suffix: path.of(states) for path in structure.paths for suffix, states in both.items()}
         return paths | (structure.extras(parameters, sample) if structure.extras else {})
@@ -151,7 +149,7 @@ def read_setup(parameters: Any, prior: Any, init: Any = None, blocks: Sequence[B
     if fault := space.fault(theta):
         raise ValueError(f"The prior is not valid: {fault}.")
     start = read_values({} if init is None else init, priors.shapes, "init", priors.typical(space.unflatten(theta)))
-    return Setup(priors, named, space, theta, start)
+    return Setup(priors.with_knees(space.unflatten(theta)), named, space, theta, start)
 
 
 def check_size(periods: int, states: int, setup: Setup) -> None:
