@@ -102,14 +102,14 @@ def curvature_spread(log_density: Callable[[Arrays], jax.Array], hypers: Arrays,
     return jax.lax.rsqrt(jnp.abs(jax.lax.map(curvature, jnp.arange(flat.size)))).reshape(shape)
 
 
-Support: TypeAlias = Constraint | Transform | Callable[[Arrays], Constraint]
+Support: TypeAlias = Constraint | Transform | Callable[[Arrays], Constraint | Transform]
 
 
 def bijection(support: Support, hypers: Arrays) -> Transform:
     """The transform onto a support, which may be a function of the hyperparameters."""
     if isinstance(support, Transform):
         return support
-    return biject_to(support if isinstance(support, Constraint) else support(hypers))
+    return biject_to(support) if isinstance(support, Constraint) else bijection(support(hypers), hypers)
 
 
 class FunctionDensity(Density):
