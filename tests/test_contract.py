@@ -1,6 +1,7 @@
 """What every built-in model must do. Add a new model to ``MODELS``."""
 
 import jax
+import latent
 import numpy as np
 import pytest
 import zoo
@@ -9,6 +10,7 @@ from zoo import assert_within
 import priorscope as ps
 
 MODELS = [zoo.windsor, zoo.windsor_conjugate, zoo.zellner, zoo.demand]
+MODELS += latent.MODELS
 pytestmark = pytest.mark.parametrize("make", MODELS)
 
 

@@ -85,7 +85,7 @@ FAMILIES = {
     "beta": Family(
         {"mean": Domain(0.0, 1.0), "sd": POSITIVE},
         _beta,
-        lambda *_: constraints.unit_interval,
+        lambda *_: ProbitTransform(0.0, 1.0),
         _first,
         rule=(lambda mean, sd: sd**2 < mean * (1 - mean), "sd² must be below mean × (1 − mean)"),
     ),
@@ -119,7 +119,8 @@ class Priors(NamedTuple):
 
     def _by_family(self, hypers: Arrays, fn: Callable[[dist.Distribution, list[str]], jax.Array]) -> Arrays:
         """Split ``fn(law, names)`` by parameter. One law per family keeps the compiled program short."""
-        results, shapes = {}, self.shapes
+        results: Arrays = {}
+        shapes = self.shapes
         for family in dict.fromkeys(family for _, family, _ in self.entries):
             names = [name for name, own, _ in self.entries if own == family]
             columns = zip(*(self.arguments(name, hypers) for name in names), strict=True)
@@ -218,7 +219,8 @@ def read_priors(parameters: Any, blocks: Sequence[Block] = ()) -> tuple[Priors, 
     """
     if not isinstance(parameters, Mapping) or not parameters:
         raise TypeError(f"parameters must map names to priors, as in {{'tau': ('gamma', 2, 0.5)}}; got {parameters!r}.")
-    known, entries, hypers = {block.name: block for block in blocks}, [], {}
+    known, entries = {block.name: block for block in blocks}, []
+    hypers: dict[str, Any] = {}
     for name, written in parameters.items():
         if not (isinstance(name, str) and name.isidentifier()):
             raise ValueError(f"A parameter's name must be a plain word, such as 'rho_g'; got {name!r}.")

@@ -13,6 +13,8 @@ from priorscope.models._dsge import DSGE, Economy, define_dsge
 from priorscope.models._families import overridden
 from priorscope.models._latent import read_setup
 
+# Uniform on (0, 1). A persistence cannot leave that interval, so its prior's shape is what can vary, not its bounds.
+_FLAT = ("beta", 0.5, 12**-0.5)
 PRIORS = {
     "tau": ("gamma", 2.0, 0.5),
     "kappa": ("uniform", 0.0, 1.0),
@@ -21,9 +23,9 @@ PRIORS = {
     "r_A": ("gamma", 0.5, 0.5),
     "pi_A": ("gamma", 7.0, 2.0),
     "gamma_Q": ("normal", 0.4, 0.2),
-    "rho_R": ("uniform", 0.0, 1.0),
-    "rho_g": ("uniform", 0.0, 1.0),
-    "rho_z": ("uniform", 0.0, 1.0),
+    "rho_R": _FLAT,
+    "rho_g": _FLAT,
+    "rho_z": _FLAT,
     "sigma_R": ("inverse_chi", 0.4, 4.0),
     "sigma_g": ("inverse_chi", 1.0, 4.0),
     "sigma_z": ("inverse_chi", 0.5, 4.0),

@@ -25,7 +25,7 @@ class Sample(NamedTuple):
     """A model's data."""
 
     y: Any  # (periods, series), NaN where missing
-    x: Any = None  # a pytree of arrays whose first axis runs over the periods
+    x: Any = None  # (periods, columns), if the system reads any
     fixed: Any = None  # any other numbers
 
 
@@ -103,7 +103,9 @@ def period_outcomes(build: Build, series: Series, sample: Sample, read: Read) ->
             return own()
         frame = _following(new, series)
         (y, x), past = read(frame), len(sample.y)
-        longer = Sample(*jax.tree.map(lambda *parts: np.concatenate(parts), sample[:2], (y, x)), sample.fixed)
+        longer = sample._replace(
+            y=np.concatenate([sample.y, y]), x=None if x is None else np.concatenate([sample.x, x])
+        )
         is_new = np.broadcast_to(np.arange(len(longer.y))[:, None] >= past, longer.y.shape)
         scored = past + np.flatnonzero(~np.isnan(y).all(1))
         rows = _Rows(longer, np.where(is_new, np.nan, longer.y), np.flatnonzero(is_new.T), scored)

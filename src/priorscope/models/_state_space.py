@@ -24,8 +24,8 @@ from priorscope.models._latent import (
 )
 from priorscope.models._periods import Form, Sample, values_or_gaps
 from priorscope.models._written import Named, distinct_names, require_function
-from priorscope.numerics.expectations import geometric_sum, stationary_covariance
-from priorscope.numerics.fusible import product
+from priorscope.numerics.expectations import stationary_covariance
+from priorscope.numerics.fusible import inverse, product
 from priorscope.numerics.kalman import System, unit_triangular
 
 # The axes of each matrix in one period.
@@ -173,8 +173,7 @@ def _form(matrices: Arrays, is_flat: np.ndarray) -> Form:
         own = at_first(shocks, 2) * proper[:, None]
         covariance = stationary_covariance(transition, product(own, own.T))
         if "drift" in matrices and "start_mean" not in matrices:
-            drift = (at_first(matrices["drift"], 1) * proper)[:, None]
-            mean = geometric_sum(transition, drift, jnp.eye(1))[:, 0]
+            mean = product(inverse(np.eye(len(proper)) - transition), at_first(matrices["drift"], 1) * proper)
     noise = matrices.get("noise_covariance", jnp.zeros(series))
     noise = noise[..., 0] if series == 1 and noise.ndim > 1 else noise
     independent = series == 1 or noise.ndim == 1

@@ -14,7 +14,7 @@ from priorscope.core.labels import Block, unknown
 from priorscope.models._dates import Series, read_series
 from priorscope.models._families import overridden
 from priorscope.models._frames import as_frame, read_formula
-from priorscope.models._latent import Path, StateSpace, Structure, assemble_latent, check_size, read_setup
+from priorscope.models._latent import Path, Setup, StateSpace, Structure, assemble_latent, check_size, read_setup
 from priorscope.models._periods import Form, Sample
 from priorscope.models._system import default_coefficient_prior, spread
 from priorscope.models._written import distinct_names
@@ -93,9 +93,7 @@ def _trend(
     )
     if not _is_diffuse(diffuse):
         defaults["start"] = ("normal", [y.mean(), 0.0][:order], [10 * y.std(), 10 * _size(np.diff(y))][:order])
-    setup = read_setup(
-        overridden(defaults, parameters), prior, blocks=[*map(Block, defaults), Block("start", (_STATES[:order],))]
-    )
+    setup = _read_setup(defaults, parameters, prior, [*map(Block, defaults), Block("start", (_STATES[:order],))])
     check_size(len(series.values), order, setup)
     structure = Structure(_trend_form, tuple(Path(name, at) for at, name in enumerate(_STATES[:order])))
     title = f"{kind} model of {series.names[0]}"
@@ -163,7 +161,7 @@ def tvp_regression(
     if not diffuse:
         defaults["start"] = ("normal", *default_coefficient_prior(equation.y, equation.x))
     blocks = [Block("sigma"), Block("sigma_beta", (moving,)), Block("start", (terms,))]
-    setup = read_setup(overridden(defaults, parameters), prior, blocks=blocks)
+    setup = _read_setup(defaults, parameters, prior, blocks)
     check_size(len(seen), len(terms), setup)
     y, x = np.full((len(seen), 1), np.nan), np.zeros((len(seen), len(terms)))
     y[seen, 0], x[seen] = equation.y, equation.x
@@ -214,6 +212,15 @@ def _read_rows(formula: Any, frame: pd.DataFrame, date: Any) -> tuple[Series, li
     # A regressor is no date, even if it is called "year".
     columns = [name for name in dict.fromkeys(responses + used) if name != date]
     return read_series(frame, columns, date=date, missing=True), responses
+
+
+def _read_setup(defaults: Mapping[str, Any], parameters: Any, prior: Any, blocks: Sequence[Block]) -> Setup:
+    setup = read_setup(overridden(defaults, parameters), prior, blocks=blocks)
+    hypers = setup.space.unflatten(setup.theta)
+    for name, family, _ in setup.priors.entries:
+        if name != "start" and (family == "normal" or np.any(hypers.get(f"{name}.low", 0) < 0)):
+            raise ValueError(f"{name} is an sd, so its prior must not reach below zero. Use 'half_normal', say.")
+    return setup
 
 
 def _is_diffuse(diffuse: Any) -> bool:

@@ -51,7 +51,7 @@ def _double(step: Any, left: jax.Array, right: jax.Array, *sums: jax.Array) -> j
     return jnp.where(size(state) <= _VANISHED, state[2], np.nan)
 
 
-def geometric_sum(left: jax.Array, term: jax.Array, right: jax.Array) -> jax.Array:
+def _geometric_sum(left: jax.Array, term: jax.Array, right: jax.Array) -> jax.Array:
     """The ``x`` that equals ``term + left @ x @ right``. NaN unless both factors are stable."""
 
     def step(left: jax.Array, right: jax.Array, total: jax.Array) -> tuple[jax.Array, ...]:
@@ -67,7 +67,7 @@ def geometric_sum(left: jax.Array, term: jax.Array, right: jax.Array) -> jax.Arr
 
 def stationary_covariance(transition: jax.Array, innovations: jax.Array) -> jax.Array:
     """The covariance of a stable autoregression whose innovations have this covariance; else NaN."""
-    return geometric_sum(transition, innovations, transition.T)
+    return _geometric_sum(transition, innovations, transition.T)
 
 
 @jax.custom_jvp
@@ -105,7 +105,7 @@ def _root_tangent(primals: tuple[jax.Array, ...], tangents: tuple[jax.Array, ...
     root, (ahead, now, _) = _stable_root(*primals), primals
     solver = -inverse(product(ahead, root) + now)
     push = product(product(tangents[0], root) + tangents[1], root) + tangents[2]
-    return root, geometric_sum(product(solver, ahead), product(solver, push), root)
+    return root, _geometric_sum(product(solver, ahead), product(solver, push), root)
 
 
 def solve(equations: Equations) -> Solution:

@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import erf, ndtri
+from jax.scipy.special import erfc, ndtri
 from numpyro.distributions import constraints
 from numpyro.distributions.transforms import Transform
 
@@ -26,8 +26,8 @@ class ProbitTransform(Transform):
         return constraints.interval(self.low, self.high)
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        share = (1 + erf(x / math.sqrt(2))) / 2
-        return self.low + (self.high - self.low) * share.clip(1e-15, 1 - 1e-15)
+        share = erfc(-x / math.sqrt(2)) / 2
+        return self.low + (self.high - self.low) * share.clip(1e-300, 1 - 1e-15)
 
     def _inverse(self, y: jax.Array) -> jax.Array:
         return ndtri((y - self.low) / (self.high - self.low))
