@@ -237,3 +237,16 @@ def changed(first):
 def test_wrong_input_is_named(build, message):
     with pytest.raises((ValueError, TypeError), match=message):
         build()
+
+
+@slow
+@pytest.mark.parametrize(
+    ("make", "values"),
+    [
+        (latent.present_value, {"rho": 0.7, "sigma": 0.6, "discount": 0.5}),
+        (latent.drifting, {"sigma": 0.5, "sigma_beta": np.array([0.1])}),
+    ],
+)
+def test_the_density_runs_in_the_callers_float32(make, values):
+    both = jax.value_and_grad(make().log_density)
+    assert_allclose(*(np.hstack(jax.tree.leaves(run(both)(values))) for run in (jax.jit, once)), rtol=2e-3)

@@ -78,8 +78,12 @@ def test_likelihood_and_gradient_equal_the_dense_gaussian(case):
     system, y = case(*example())
     (value, gradient), (truth, slopes) = _both(system, y)
     assert value == pytest.approx(truth, rel=1e-9)
+    if case is random_walks:
+        # Moving one period's design alone would reveal the hidden direction, and so leave this case.
+        gradient, slopes = (found._replace(design=found.design.sum(0)) for found in (gradient, slopes))
     for ours, theirs in zip(jax.tree.leaves(gradient), jax.tree.leaves(slopes), strict=True):
-        assert_allclose(ours, theirs, rtol=1e-6, atol=1e-8 * np.abs(theirs).max())
+        # A diffuse start's own mean has a slope of exactly zero.
+        assert_allclose(ours, theirs, rtol=1e-6, atol=max(1e-8 * np.abs(theirs).max(), 1e-14))
 
 
 @pytest.mark.parametrize(

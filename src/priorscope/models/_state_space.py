@@ -25,7 +25,7 @@ from priorscope.models._latent import (
 from priorscope.models._periods import Form, Sample, values_or_gaps
 from priorscope.models._written import Named, distinct_names, require_function
 from priorscope.numerics.expectations import stationary_covariance
-from priorscope.numerics.fusible import inverse, product
+from priorscope.numerics.fusible import inverse, product, rounding
 from priorscope.numerics.kalman import System, unit_triangular
 
 # The axes of each matrix in one period.
@@ -155,7 +155,9 @@ def _root(covariance: jax.Array) -> jax.Array:
     if covariance.ndim == 3:
         return jax.vmap(_root)(covariance)
     root, sd = jnp.multiply(*unit_triangular(covariance)), _sd(jnp.diagonal(covariance))
-    return jnp.where(jnp.all(jnp.abs(product(root, root.T) - covariance) <= 1e-6 * sd * sd[:, None]), root, np.nan)
+    return jnp.where(
+        jnp.all(jnp.abs(product(root, root.T) - covariance) <= 100 * rounding() ** 0.5 * sd * sd[:, None]), root, np.nan
+    )
 
 
 def _form(matrices: Arrays, is_flat: np.ndarray) -> Form:

@@ -10,10 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from priorscope.numerics.fusible import inverse, product
+from priorscope.numerics.fusible import inverse, product, rounding
 
 # The k-th step holds a root's 2^k-th power, so a root within about 1e-11 of the unit circle counts as on it.
-_MAX_DOUBLINGS, _VANISHED, _EXPLODED = 42, 1e-12, 1e60
+_MAX_DOUBLINGS, _VANISHED, _EXPLODED = 42, 1e-12, 1e30
 _SHIFT = 0.0917  # any number inside the unit circle that no model singles out
 
 
@@ -97,7 +97,7 @@ def _stable_root(ahead: jax.Array, now: jax.Array, past: jax.Array) -> jax.Array
     # With the right count but no solution (the rank condition), what is left does not solve the equation.
     miss = product(product(ahead, root) + now, root) + past
     scale = product(product(jnp.abs(ahead), jnp.abs(root)) + jnp.abs(now), jnp.abs(root)) + jnp.abs(past)
-    return jnp.where(jnp.max(jnp.abs(miss)) < 1e-7 * jnp.clip(jnp.max(scale), 1.0, 1e4), root, np.nan)
+    return jnp.where(jnp.max(jnp.abs(miss)) < 10 * rounding() ** 0.5 * jnp.clip(jnp.max(scale), 1.0, 1e4), root, np.nan)
 
 
 @_stable_root.defjvp

@@ -6,6 +6,11 @@ import jax.numpy as jnp
 _SMALL = 12  # the order of matrices past which the libraries win
 
 
+def rounding() -> float:
+    """The relative rounding error of the precision in force. A user's own ``jit`` may run in float32."""
+    return float(jnp.finfo(jnp.result_type(float)).eps)
+
+
 def product(left: jax.Array, right: jax.Array) -> jax.Array:
     """``left @ right``. If both are matrices, they may have leading axes."""
     if right.ndim == 1:

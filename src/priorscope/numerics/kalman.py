@@ -10,10 +10,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from priorscope.numerics.fusible import product
+from priorscope.numerics.fusible import product, rounding
 
-# Below these shares of the terms they were summed from, a variance and a standard deviation are rounding error.
-_NO_VARIANCE, _NO_SD = 1e-13, 1e-9
+
+def _no_variance() -> float:
+    """Below this share of the terms that it was summed from, a variance is rounding error: 1e-13 in float64."""
+    return 450 * rounding()
+
+
+def _no_sd() -> float:
+    """The same for an error or a diffuse direction: 1e-9 in float64."""
+    return rounding() ** 0.575
 
 
 class System(NamedTuple):
@@ -79,7 +86,7 @@ class Belief(NamedTuple):
     def is_flat(self, row: jax.Array) -> jax.Array:
         """Whether nothing is known about ``row @ state``."""
         yardstick = product(jnp.abs(row), jnp.abs(self.reach))
-        return jnp.sum(product(row, self.diffuse) ** 2) > _NO_SD**2 * jnp.sum(yardstick**2)
+        return jnp.sum(product(row, self.diffuse) ** 2) > _no_sd() ** 2 * jnp.sum(yardstick**2)
 
 
 _RANKS = {"design": 2, "noise_sd": 1, "transition": 2, "shocks": 2, "intercept": 1, "drift": 1}
@@ -115,7 +122,7 @@ def _observe(belief: Belief, inputs: tuple[jax.Array, ...]) -> tuple[Belief, Upd
     safe = jnp.where(regular, variance, 1.0)
     precision = jnp.where(regular, 1 / safe, 0.0)
     # An observation that earlier ones determine adds nothing if it agrees with them, and is impossible otherwise.
-    idle = ~seen | (variance <= floor) & (error**2 <= 100 * floor + (_NO_SD * y) ** 2)
+    idle = ~seen | (variance <= floor) & (error**2 <= 100 * floor + (_no_sd() * y) ** 2)
     log_density = jnp.where(
         regular, -0.5 * (jnp.log(2 * np.pi * safe) + error**2 * precision), jnp.where(idle, 0.0, -np.inf)
     )
@@ -149,7 +156,7 @@ def update(now: System, belief: Belief, y: jax.Array) -> tuple[Belief, Updates]:
     seen = ~jnp.isnan(y)
     centred = jnp.where(seen, y, 0.0) - (0.0 if now.intercept is None else now.intercept)
     variances = jnp.sum(jnp.abs(belief.covariance) * np.eye(len(belief.mean)), axis=1)
-    floors = jax.lax.stop_gradient(_NO_VARIANCE * product(now.design**2, variances))
+    floors = jax.lax.stop_gradient(_no_variance() * product(now.design**2, variances))
     return over_series(_observe, belief, (now.design, now.noise_sd**2, centred, seen, floors))
 
 
@@ -244,7 +251,7 @@ def unit_triangular(covariance: jax.Array) -> tuple[jax.Array, jax.Array]:
     index = jnp.arange(len(covariance))
 
     def eliminate(rest: jax.Array, at: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-        null = rest[at, at] <= 10 * _NO_VARIANCE * jnp.abs(covariance[at, at])
+        null = rest[at, at] <= 10 * _no_variance() * jnp.abs(covariance[at, at])
         pivot = jnp.where(null, 1.0, rest[at, at])
         column = jnp.where(~null & (index > at), rest[at] / pivot, index == at)
         sd = jnp.where(null, 0.0, jnp.sqrt(pivot))
