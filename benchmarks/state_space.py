@@ -122,15 +122,12 @@ def one_core():
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 
 
-def measured(sample):
-    """A cold call, then a warm one with its draws' summary. ``sample(seed)`` gives (chains, draws, parameters)."""
-    sample(0)
-    yield {}
-    seconds, draws = harness.timed(lambda: sample(1))
+def summary(seconds, draws):
+    """``draws`` is shaped (chains, draws, parameters)."""
     from arviz_stats.base import array_stats
 
     sizes, flat = array_stats.ess(draws, chain_axis=0, draw_axis=1), draws.reshape(-1, draws.shape[-1])
-    yield {
+    return {
         "warm": seconds,
         "rate": sizes.min() / seconds,
         "mean": flat.mean(0).tolist(),
@@ -148,7 +145,9 @@ def ours(case):
         posterior = ps.fit(model, seed=seed).draws["posterior"]
         return np.concatenate([posterior[name].values.reshape(4, 1000, -1) for name in model.density.shapes], axis=-1)
 
-    yield from measured(sample)
+    sample(0)
+    yield {}
+    yield summary(*harness.timed(lambda: sample(1)))
 
 
 def baseline(case):
@@ -184,7 +183,10 @@ def baseline(case):
         mcmc.run(jax.random.key(seed), data)
         return mcmc.get_samples(group_by_chain=True)["theta"]
 
-    yield from measured(lambda seed: np.asarray(run(seed, model.data)))
+    compiled = run.lower(1, model.data).compile()
+    found = harness.timed(lambda: np.asarray(compiled(1, model.data)))
+    yield {}
+    yield summary(*found)
 
 
 def growth(periods):

@@ -9,9 +9,11 @@ import zoo
 from latent import AR_PRIORS, asset, asset_equations
 from numpy.testing import assert_allclose
 from scipy import linalg, stats
+from typer.testing import CliRunner
 from zoo import assert_within
 
 import priorscope as ps
+from priorscope.cli.main import app
 from priorscope.core.runtime import once
 from priorscope.models._new_keynesian import PRIORS
 from priorscope.numerics.expectations import Equations, solve, stationary_covariance
@@ -191,6 +193,18 @@ def test_a_prior_that_straddles_indeterminacy():
         result = ps.sweep(model, {"rho.mean": [0.6]}, ["mean(discount)", "log_evidence"], method=method).data
         assert result["ok"].all()
         assert_within(result["value"][0], truth, result["mcse"][0])
+
+
+def test_a_study_builds_the_new_keynesian_model(tmp_path):
+    data = pd.DataFrame(np.random.default_rng(0).normal(3, 1, (80, 3)), columns=["ygr", "infl", "int"])
+    data.assign(quarter=pd.period_range("1983Q1", periods=80, freq="Q")).to_csv(tmp_path / "us.csv", index=False)
+    (tmp_path / "study.toml").write_text(
+        'data = "us.csv"\n[model]\nname = "new_keynesian"\ngrowth = "ygr"\ninflation = "infl"\nrate = "int"\n'
+        'noise = {ygr = 0.1}\nparameters = {kappa = ["gamma", 0.3, 0.1]}\n[prior]\n"psi1.mean" = 2\n'
+    )
+    listing = CliRunner().invoke(app, ["describe", str(tmp_path / "study.toml")])
+    assert listing.exit_code == 0, listing.output
+    assert "kappa.sd" in listing.output
 
 
 def changed(first):

@@ -204,6 +204,21 @@ def test_a_users_system_equals_the_dense_gaussian():
     assert_allclose(found["smoothed_mean"], truth.mean)
 
 
+@slow
+def test_the_jacobian_in_a_bound_that_binds_equals_quadrature():
+    model = own(parameters=AR_PRIORS | {"rho": ("uniform", 0, 0.6)})
+    nodes, weights = np.polynomial.legendre.leggauss(60)
+
+    def means(high):
+        rho, sigma = (axis.ravel() for axis in np.meshgrid(high * (nodes + 1) / 2, 1.1 + 0.9 * nodes))
+        heights = once(jax.vmap(model.log_density, (0, None)))({"rho": rho, "sigma": sigma}, {"rho.high": high})
+        return special.softmax(heights + np.log(np.outer(weights, weights)).ravel()) @ np.c_[rho, sigma]
+
+    result = ps.sensitivity(model, hypers=["rho.high"]).data
+    assert_within(result["value"], means(0.6), result["mcse"])
+    assert_within(result["jacobian"][:, 0], (means(0.6001) - means(0.5999)) / 2e-4, result["jacobian_mcse"][:, 0])
+
+
 def own(changes=None, **options):
     def system(p):
         return noisy_ar_system(p) | (changes or {})

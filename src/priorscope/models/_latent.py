@@ -6,7 +6,7 @@ posterior draw then carries one exact draw of the states as a quantity.
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -52,6 +52,7 @@ class Structure(NamedTuple):
     paths: tuple[Path, ...]
     reduced: Build | None = None  # the same likelihood from fewer states
     extras: Callable[[Arrays, Sample], Arrays] | None = None  # further quantities
+    scalar: bool = False  # whether there is one state, one series and nothing to solve
 
 
 class StateSpace(Model):
@@ -102,7 +103,7 @@ def _smoother(build: Build) -> Callable[..., Any]:
 
 @lru_cache(maxsize=32)
 def _density(structure: Structure, priors: Priors) -> FunctionDensity:
-    @condensed
+    @partial(condensed, tiny=structure.scalar)
     def total(parameters: Arrays, sample: Sample) -> jax.Array:
         form = (structure.reduced or structure.build)(parameters, sample)
         return kalman.log_likelihood(*form.problem(sample.y)).sum()

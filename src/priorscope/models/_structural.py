@@ -95,7 +95,8 @@ def _trend(
         defaults["start"] = ("normal", [y.mean(), 0.0][:order], [10 * y.std(), 10 * _size(np.diff(y))][:order])
     setup = _read_setup(defaults, parameters, prior, [*map(Block, defaults), Block("start", (_STATES[:order],))])
     check_size(len(series.values), order, setup)
-    structure = Structure(_trend_form, tuple(Path(name, at) for at, name in enumerate(_STATES[:order])))
+    paths = tuple(Path(name, at) for at, name in enumerate(_STATES[:order]))
+    structure = Structure(_trend_form, paths, scalar=order == 1)
     title = f"{kind} model of {series.names[0]}"
     return assemble_latent(
         StateSpace, title, structure, setup, series, Sample(series.values), diffuse=diffuse, forecast=forecast

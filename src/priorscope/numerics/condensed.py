@@ -1,22 +1,28 @@
 """Differentiate a costly function of a few parameters through its own gradient and Hessian."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.custom_batching import sequential_vmap
 from jax.custom_derivatives import SymbolicZero
+from jax.flatten_util import ravel_pytree
 
 Arrays = dict[str, jax.Array]
 
 _FEW = 5  # up to this many numbers, carrying their tangents forward beats storing a recursion and reversing it
 
 
-def condensed(fn: Callable[[Arrays, Any], jax.Array]) -> Callable[[Arrays, Any], jax.Array]:
+def condensed(fn: Callable[[Arrays, Any], jax.Array], *, tiny: bool = False) -> Callable[[Arrays, Any], jax.Array]:
     """The scalar ``fn(parameters, data)``, with the data as constants.
 
     Its derivatives are traced once, however many programs use them. Second derivatives cost a pass per parameter
     that moves, rather than per direction in which the caller moves them.
+
+    ``tiny`` says that ``fn`` is a loop over scalars. On the CPU, XLA compiles such a loop to one native function,
+    several times faster than its usual dispatch, but only if neither a batch nor many tangents widen it.
     """
 
     @jax.jit
@@ -33,8 +39,16 @@ def condensed(fn: Callable[[Arrays, Any], jax.Array]) -> Callable[[Arrays, Any],
 
         return jax.jacfwd(gradient, has_aux=True)(moving)
 
+    def one_by_one(parameters: Arrays, data: Any) -> tuple[jax.Array, Arrays]:
+        flat, unravel = ravel_pytree(parameters)
+        along = partial(jax.jvp, lambda flat: fn(unravel(flat), data), (flat,))
+        heights, slopes = jax.lax.map(lambda tangent: along((tangent,)), jnp.eye(len(flat)))
+        return heights[0], unravel(slopes)
+
     fn = jax.jit(fn)
-    value, value_and_gradient = jax.custom_jvp(fn), jax.custom_jvp(first_order)
+    narrow = tiny and jax.default_backend() == "cpu"
+    value = jax.custom_jvp(jax.jit(sequential_vmap(fn)) if narrow else fn)
+    value_and_gradient = jax.custom_jvp(jax.jit(sequential_vmap(one_by_one)) if narrow else first_order)
 
     def value_tangent(primals: Any, tangents: Any) -> Any:
         height, gradient = value_and_gradient(*primals)
