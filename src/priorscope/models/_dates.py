@@ -97,8 +97,8 @@ def _date_columns(frame: pd.DataFrame, date: Any, taken: Sequence[Any]) -> list[
 def _looks_dated(column: pd.Series) -> bool:
     if _is_dated(column) or pd.api.types.is_numeric_dtype(column):
         return _is_dated(column)
-    first = _parse(pd.Index(column.dropna()[:1].astype(str))) if column.notna().any() else None
-    return first is not None and _is_dated(first)
+    first = pd.Index(column.dropna().iloc[:1].astype(str))
+    return len(first) > 0 and pd.to_numeric(first, errors="coerce").hasnans and _parse(first) is not None
 
 
 def _choose_dates(frame: pd.DataFrame, candidates: list[Any]) -> pd.Index:
@@ -147,7 +147,7 @@ def _parse(values: pd.Index) -> pd.Index | None:
     if _is_dated(values):
         return _from_times(values)
     text = values.astype(str).str.strip()
-    if text.str.fullmatch(r"\d{1,4}").all():
+    if text.str.fullmatch(r"\d+(\.\d+)?").all():
         return _from_numbers(text.astype(float).to_numpy())
     if all(codes := [_CODE.fullmatch(entry) for entry in text]):
         years, kinds, parts = (np.array([code[at].upper() for code in codes if code]) for at in (1, 2, 3))
