@@ -101,6 +101,10 @@ def test_the_nile_posterior_and_its_jacobian_equal_quadrature():
     assert_within(result["jacobian"], np.transpose(slopes)[:-1], result["jacobian_mcse"])
 
 
+def test_power_scaling_finds_every_prior():
+    assert {"sigma.power", "sigma_level.power"} <= latent.nile().with_powers().prior.keys()
+
+
 def test_a_diffuse_start_has_no_evidence():
     with pytest.raises(ValueError, match="diffuse=False"):
         ps.evidence(latent.nile())

@@ -117,28 +117,18 @@ class Priors(NamedTuple):
     def arguments(self, name: str, hypers: Mapping[str, Any]) -> list[Any]:
         return [hypers[f"{name}.{argument}"] for argument in self.families[name].arguments]
 
-    def _by_family(self, hypers: Arrays, fn: Callable[[dist.Distribution, list[str]], jax.Array]) -> Arrays:
-        """Split ``fn(law, names)`` by parameter. One law per family keeps the compiled program short."""
-        results: Arrays = {}
-        shapes = self.shapes
-        for family in dict.fromkeys(family for _, family, _ in self.entries):
-            names = [name for name, own, _ in self.entries if own == family]
-            columns = zip(*(self.arguments(name, hypers) for name in names), strict=True)
-            joined = fn(FAMILIES[family].law(*map(_joined, columns)), names)
-            parts = jnp.split(joined, np.cumsum([math.prod(shapes[name]) for name in names])[:-1])
-            results |= {name: part.reshape(shapes[name]) for name, part in zip(names, parts, strict=True)}
-        return results
+    def _distributions(self, hypers: Arrays) -> dict[str, dist.Distribution]:
+        return {name: family.law(*self.arguments(name, hypers)) for name, family in self.families.items()}
 
     def log_terms(self, parameters: Arrays, hypers: Arrays) -> Arrays:
-        def log_density(law: dist.Distribution, names: list[str]) -> jax.Array:
-            values = _joined([parameters[name] for name in names])
-            return jnp.where(law.support(values), law.log_prob(values), -np.inf)
-
-        return self._by_family(hypers, log_density)
+        return {
+            name: jnp.where(law.support(parameters[name]), law.log_prob(parameters[name]), -np.inf)
+            for name, law in self._distributions(hypers).items()
+        }
 
     def draw(self, key: jax.Array, hypers: Arrays) -> Arrays:
-        keys = dict(zip(self.shapes, jax.random.split(key, len(self.entries)), strict=True))
-        return self._by_family(hypers, lambda law, names: law.sample(keys[names[0]]))
+        laws = self._distributions(hypers)
+        return {name: laws[name].sample(own) for name, own in zip(laws, jax.random.split(key, len(laws)), strict=True)}
 
     def supports(self) -> dict[str, Support]:
         def support(name: str) -> Support:
@@ -175,10 +165,6 @@ class Priors(NamedTuple):
             for name, family, _ in self.entries
             for own in [FAMILIES[family]]
         ]
-
-
-def _joined(arrays: Sequence[jax.Array]) -> jax.Array:
-    return jnp.concatenate([jnp.ravel(array) for array in arrays])
 
 
 class PriorSpace(HyperSpace):

@@ -80,13 +80,13 @@ class StateSpace(Model):
         coords = {"period": list(self._series.labels), "state": names}
         return xr.Dataset(arrays | {"log_likelihood": ("period", terms)}, coords)
 
-    def _require_proper_prior(self) -> None:
+    def require_evidence(self) -> None:
         if self._diffuse:
             raise ValueError(
                 "A diffuse start is an improper prior, so there is no evidence. Give the first states a proper prior: "
                 "build the model with diffuse=False."
             )
-        super()._require_proper_prior()
+        super().require_evidence()
 
 
 M = TypeVar("M", bound=StateSpace)

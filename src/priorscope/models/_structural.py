@@ -211,7 +211,9 @@ def _read_rows(formula: Any, frame: pd.DataFrame, date: Any) -> tuple[Series, li
         read_formula(formula, frame)  # it names the fault
         raise ValueError(f"The response of {formula!r} must be made from a column.")
     # A regressor is no date, even if it is called "year".
-    columns = [name for name in dict.fromkeys(responses + used) if name != date]
+    columns = list(dict.fromkeys(responses + used))
+    if date in columns:
+        raise ValueError(f"The date column {date!r} is in the formula. Use a copy of it under another name there.")
     return read_series(frame, columns, date=date, missing=True), responses
 
 
