@@ -16,6 +16,8 @@ BENCHMARKS = {
     "B8": "first_answer",
     "flip": "flip",
     "lindley": "lindley",
+    "var": "var",
+    "state-space": "state_space",
     "volatility": "volatility",
 }
 

@@ -1,6 +1,7 @@
 """What every built-in model must do. Add a new model to ``MODELS``."""
 
 import jax
+import latent
 import macro
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ MODELS += macro.MODELS
 MODELS += [
     pytest.param(make, marks=pytest.mark.slow) for make in (volatile.volatility, volatile.tvp_var, volatile.var_sv)
 ]
+MODELS += latent.MODELS
 pytestmark = pytest.mark.parametrize("make", MODELS)
 
 

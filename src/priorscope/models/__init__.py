@@ -2,12 +2,35 @@
 
 from priorscope.models._bvar.model import BVAR, bvar
 from priorscope.models._demand import Demand, demand
+from priorscope.models._dsge import DSGE, dsge
+from priorscope.models._latent import StateSpace
 from priorscope.models._linear import linear
+from priorscope.models._new_keynesian import new_keynesian
 from priorscope.models._nonlinear import NonlinearStateSpace, nonlinear_state_space
+from priorscope.models._state_space import state_space
+from priorscope.models._structural import local_level, local_linear_trend, tvp_regression
 from priorscope.models._sur import sur
 from priorscope.models._tvp_var import tvp_var, var_sv
 from priorscope.models._volatility import stochastic_volatility
 
-__all__ = ["Demand", "demand", "linear", "sur"]
-__all__ += ["BVAR", "bvar"]
-__all__ += ["NonlinearStateSpace", "nonlinear_state_space", "stochastic_volatility", "tvp_var", "var_sv"]
+__all__ = [
+    "BVAR",
+    "DSGE",
+    "Demand",
+    "NonlinearStateSpace",
+    "StateSpace",
+    "bvar",
+    "demand",
+    "dsge",
+    "linear",
+    "local_level",
+    "local_linear_trend",
+    "new_keynesian",
+    "nonlinear_state_space",
+    "state_space",
+    "stochastic_volatility",
+    "sur",
+    "tvp_regression",
+    "tvp_var",
+    "var_sv",
+]
