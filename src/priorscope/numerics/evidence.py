@@ -1,32 +1,44 @@
 """Estimates of a normalising constant from posterior draws.
 
 Each gives one linearised estimate of the log evidence per batch, so that their spread is its error. Where a
-Gaussian is needed, the first half of the draws fits it and the second half is used with it.
+proposal is needed, the first half of the draws fits a Gaussian and its tails, and the second half is used with it.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import logsumexp
+from jax.scipy.special import logsumexp, ndtr
 from scipy import special
 
 from priorscope.numerics.batching import bounded_map
 from priorscope.numerics.chains import Draws, LogDensity, in_batches
 from priorscope.numerics.gaussian import Gaussian
+from priorscope.numerics.mixture import log_student
 
 _GELFAND_DEY_MASS = 0.99  # of the Gaussian that is kept
+_HEAVY_SHARES = np.array([0.0, 0.02, 0.1, 0.3, 0.6, 1.0])
 
 
 class _Sides(NamedTuple):
-    """Row 0 is for draws of the posterior, and row 1 for as many from the Gaussian."""
+    """Row 0 is for draws of the posterior, and row 1 for as many from the proposal."""
 
-    ratios: jax.Array  # log posterior kernel over Gaussian
+    ratios: jax.Array  # log posterior kernel over proposal
     radii: jax.Array  # squared, in the Gaussian's metric
     fitted: jax.Array  # the ratios of the draws that fitted it
     batches: int
+
+
+def _freedom(size: int) -> int:
+    return 2 + size
+
+
+def _log_proposal(radii: jax.Array, size: int, heavy: Any) -> jax.Array:
+    """The log density, at these squared radii, of a standard normal mixed with a share ``heavy`` of a t."""
+    normal = -0.5 * (radii + size * math.log(2 * math.pi))
+    return jnp.logaddexp(jnp.log1p(-heavy) + normal, jnp.log(heavy) + log_student(radii, size, _freedom(size)))
 
 
 def _sides(log_density: LogDensity, draws: Draws, key: jax.Array, footprint: int) -> _Sides:
@@ -36,10 +48,16 @@ def _sides(log_density: LogDensity, draws: Draws, key: jax.Array, footprint: int
     moments = Gaussian.diagonal(z[0].mean(0), z[0].std(0))
     # Gradients do not feel a wall, so the proposal then matches the draws' spread alone.
     proposal = moments.refit(z[0], jnp.where(draws.hit_wall, -(z[0] - moments.mean) / z[0].var(0), gradient[0]), 1e-3)
-    noise = jax.random.normal(key, z[1].shape)
-    heights = jnp.vstack([heights, bounded_map(log_density, proposal.colour(noise), footprint)])
-    radii = jnp.sum(jnp.vstack([proposal.whiten(z), noise[None]]) ** 2, axis=-1)
-    ratios = heights + radii / 2 + proposal.log_det + size / 2 * math.log(2 * math.pi)
+    radii = jnp.sum(proposal.whiten(z) ** 2, axis=-1)
+    # Chains visit a heavy tail too seldom for their errors to show it, so the proposal must reach there itself.
+    fits = _log_proposal(radii[0], size, _HEAVY_SHARES[:, None])
+    heavy = jnp.asarray(_HEAVY_SHARES)[jnp.var(heights[0] - fits, axis=1).argmin()]
+    noise = jax.random.normal(key, (len(z[1]), size + _freedom(size) + 1))
+    stretch = jnp.where(ndtr(noise[:, -1]) < heavy, jax.lax.rsqrt(jnp.mean(noise[:, size:-1] ** 2, axis=1)), 1.0)
+    u = noise[:, :size] * stretch[:, None]
+    heights = jnp.vstack([heights, bounded_map(log_density, proposal.colour(u), footprint)])
+    radii = jnp.vstack([radii, jnp.sum(u**2, axis=-1)])
+    ratios = heights - _log_proposal(radii, size, heavy) + proposal.log_det
     ratios = jnp.where(jnp.isnan(ratios), -np.inf, ratios)
     return _Sides(ratios[1:], radii[1:], ratios[0], batches)
 

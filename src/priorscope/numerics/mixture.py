@@ -43,10 +43,8 @@ class Mixture(NamedTuple):
 
     def log_terms(self, z: jax.Array) -> jax.Array:
         """Each part's weighted log density at one point."""
-        df, size = self._freedom, len(z)
         u = jnp.einsum("kij,kj->ki", self.parts.inverse, z - self.parts.mean)
-        constant = math.lgamma((df + size) / 2) - math.lgamma(df / 2) - size / 2 * math.log(df * math.pi)
-        return self.log_weights + constant - self.parts.log_det - (df + size) / 2 * jnp.log1p(jnp.sum(u**2, -1) / df)
+        return self.log_weights - self.parts.log_det + log_student(jnp.sum(u**2, -1), len(z), self._freedom)
 
     def log_density(self, z: jax.Array) -> jax.Array:
         return logsumexp(self.log_terms(z))
@@ -57,6 +55,12 @@ class Mixture(NamedTuple):
         index = pick(self.log_weights, jax.scipy.special.ndtr(noise[0]))
         u = noise[1 : 1 + size] * jax.lax.rsqrt(jnp.mean(noise[1 + size :] ** 2))
         return (self.parts.mean + self.parts.root @ u)[index]
+
+
+def log_student(radii: jax.Array, size: int, df: int) -> jax.Array:
+    """The log density of a standard multivariate t at these squared radii."""
+    constant = math.lgamma((df + size) / 2) - math.lgamma(df / 2) - size / 2 * math.log(df * math.pi)
+    return constant - (df + size) / 2 * jnp.log1p(radii / df)
 
 
 def pick(log_weights: jax.Array, uniform: jax.Array) -> jax.Array:
