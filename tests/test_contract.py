@@ -1,4 +1,4 @@
-"""What every built-in model must do. Add a new model to ``MODELS``."""
+"""What every built-in model must do. Add a new model to ``MODELS`` and ``IN_UNITS``."""
 
 import jax
 import latent
@@ -11,18 +11,75 @@ from zoo import assert_within
 
 import priorscope as ps
 from priorscope.engine.drawwise import apply_law
+from priorscope.study.builtin import built_in_models
 
-MODELS = [zoo.windsor, zoo.windsor_conjugate, zoo.zellner, zoo.demand]
-MODELS += macro.MODELS
-MODELS += [
-    pytest.param(make, marks=pytest.mark.slow) for make in (volatile.volatility, volatile.tvp_var, volatile.var_sv)
+slow = pytest.mark.slow
+MODELS = [
+    zoo.windsor,
+    zoo.windsor_conjugate,
+    zoo.zellner,
+    zoo.demand,
+    *macro.MODELS,
+    *latent.MODELS,
+    *(pytest.param(make, marks=slow) for make in (volatile.volatility, volatile.tvp_var, volatile.var_sv)),
 ]
-MODELS += latent.MODELS
-pytestmark = pytest.mark.parametrize("make", MODELS)
+every_model = pytest.mark.parametrize("make", MODELS)
+
+# Each model under its default prior, on data in the given unit.
+IN_UNITS = {
+    "linear": lambda unit: ps.models.linear("y ~ x", latent.drifting_data().dropna() * [1 / unit, unit]),
+    "sur": lambda unit: ps.models.sur(zoo.ZELLNER, zoo.two_firms() * unit),
+    "demand": lambda unit: ps.models.demand(zoo.households() * ([1] * 3 + [unit] * 4 + [1]), **zoo.DEMAND_COLUMNS),
+    "bvar": lambda unit: ps.models.bvar(macro.quarters()[["infl", "tbilrate"]] * [unit, 1], 1, horizon=1),
+    "local_level": lambda unit: ps.models.local_level(latent.NILE * [1, unit]),
+    "local_linear_trend": lambda unit: ps.models.local_linear_trend(latent.NILE * [1, unit]),
+    "tvp_regression": lambda unit: ps.models.tvp_regression("y ~ x", latent.drifting_data() * [1 / unit, unit]),
+    "stochastic_volatility": lambda unit: ps.models.stochastic_volatility(volatile.returns() * unit),
+    "tvp_var": lambda unit: ps.models.tvp_var(volatile.economy() * [unit, 1], 1, volatile.FIRM, training=32, horizon=2),
+    "var_sv": lambda unit: ps.models.var_sv(
+        volatile.economy() * [unit, 1], 1, {"k_W": 0.1, "W.concentration": 12}, training=20, horizon=2
+    ),
+}
+# The user, or the economics, states these models' priors in the data's own units.
+WITHOUT_DEFAULTS = {"state_space", "nonlinear_state_space", "dsge", "new_keynesian"}
 
 
+def test_every_built_in_model_is_registered():
+    assert built_in_models().keys() == IN_UNITS.keys() | WITHOUT_DEFAULTS
+
+
+@slow
+@pytest.mark.parametrize("name", IN_UNITS)
+def test_its_sensitivity_does_not_depend_on_units(name):
+    one, other = (ps.sensitivity(IN_UNITS[name](unit), draws=8192).data for unit in (1.0, 1000.0))
+    assert one["ok"]
+    assert other["ok"]
+    error = np.hypot(one["scaled_mcse"], other["scaled_mcse"])
+    assert_within(one["scaled"], other["scaled"].values, error, rounding=1e-6, errors=4.5)
+
+
+@slow
+@every_model
+def test_its_jacobian_agrees_with_a_saved_sweep(make, tmp_path):
+    model = make()
+    result = ps.sensitivity(model, draws=8192)
+    label = result.influential().index[0]
+    slope, at = result.data.sel(hyper=label), model.theta[model.space.indices(label).item()]
+    step = 0.1 * slope["hyper_unit"].item()
+    swept = ps.sweep(model, {label: at + step * np.array([-2, -1, 1, 2])}, draws=8192)
+    found, stencil = ps.load(swept.save(tmp_path / "sweep.nc")).data, np.array([1, -8, 8, -1]) / (12 * step)
+    assert found["ok"].all()
+    error = np.hypot(slope["jacobian_mcse"], np.sqrt(stencil**2 @ found["mcse"].values ** 2))
+    # The stencil's own error is of the fourth order in the step.
+    truncation = 1e-3 * slope["unit"].values / slope["hyper_unit"].item()
+    assert_within(slope["jacobian"], stencil @ found["value"].values, error, truncation, errors=4.5)
+
+
+@every_model
 def test_its_sampler_agrees_with_its_density(make):
-    own, general = (ps.sensitivity(make(), method=method, draws=8192).data for method in ("auto", "hmc"))
+    # A model with no sampler of its own gets HMC, which a random walk then checks.
+    methods = ("auto", "hmc" if make().density.gibbs else "metropolis")
+    own, general = (ps.sensitivity(make(), method=method, draws=8192).data for method in methods)
     assert own["ok"]
     assert general["ok"]
     assert_within(own["value"], general["value"].values, np.hypot(own["mcse"], general["mcse"]), errors=4.5)
@@ -30,12 +87,14 @@ def test_its_sampler_agrees_with_its_density(make):
     assert_within(own["jacobian"], general["jacobian"].values, error, errors=4.5)
 
 
+@every_model
 def test_its_observations_sum_to_its_likelihood(make):
     model = make()
     terms = next(apply_law(model, model.outcomes(), "log_terms", model.definition.start[None]))
     np.testing.assert_allclose(terms.sum(), model.density.log_parts(*model.origin)[1], rtol=1e-9)
 
 
+@every_model
 def test_its_labels_round_trip(make):
     model = make()
     assert model.statistics([statistic.label for statistic in model.statistics()]) == model.statistics()
@@ -43,6 +102,7 @@ def test_its_labels_round_trip(make):
     np.testing.assert_array_equal(model.with_prior(model.prior).theta, model.theta)
 
 
+@every_model
 def test_its_density_takes_its_own_draws_under_jit_vmap_and_grad(make):
     model = make()
     posterior = ps.fit(model, draws=500).draws["posterior"]

@@ -14,6 +14,10 @@ PAGES = [
     "docs/choosing.md",
     "docs/comparing.md",
     "docs/predicting.md",
+    "docs/state-space.md",
+    "docs/dsge.md",
+    "docs/volatility.md",
+    "docs/tvp-var.md",
 ]
 
 
