@@ -133,20 +133,23 @@ def fit(
     source = sample(plan, draws, seed, progress)
     values = quantities(model, tuple(blocks), source.shown)
 
-    headline = [
-        (block, at) for name, block in blocks.items() if name not in model.definition.minor for at in block.distinct
-    ]
-    series = np.stack([values[block.name].reshape(chains * draws, -1)[:, at] for block, at in headline])
-    data = record(
-        model,
-        seed,
-        {"mean": ("quantity", series.mean(1)), "sd": ("quantity", series.std(1, ddof=1)), **diagnostics(source.run())},
-        {
-            "quantity": [block.label(at) for block, at in headline],
-            "array": ("quantity", [variable_name(block.name) for block, _ in headline]),
-            "entry": ("quantity", [at for _, at in headline]),
-        },
-    )
+    headline = {name: block for name, block in blocks.items() if name not in model.definition.minor}
+    series = [values[name].reshape(chains * draws, -1) for name in headline]
+    places = [block.distinct for block in headline.values()]
+
+    def distinct(arrays: Iterable[Any]) -> tuple[str, np.ndarray]:
+        return "quantity", np.concatenate([np.asarray(array)[at] for array, at in zip(arrays, places, strict=True)])
+
+    moments = {
+        "mean": distinct(each.mean(0) for each in series),
+        "sd": distinct(each.std(0, ddof=1) for each in series),
+    }
+    coords = {
+        "quantity": distinct(block.labels() for block in headline.values()),
+        "array": ("quantity", np.repeat(list(map(variable_name, headline)), list(map(len, places)))),
+        "entry": ("quantity", np.concatenate(places)),
+    }
+    data = record(model, seed, moments | diagnostics(source.run()), coords)
     lp, diverging = (np.array(array[:, :draws]) for array in (source.draws.log_density, source.draws.diverging))
     groups = {"posterior": as_group(values, blocks), "sample_stats": as_group({"lp": lp, "diverging": diverging}, {})}
     return Fit(data, xr.DataTree.from_dict(groups), source)

@@ -44,22 +44,18 @@ def kept_quantities(model: Model, draws: int) -> dict[str, Block]:
 
 def as_group(values: Mapping[str, np.ndarray], blocks: Mapping[str, Block]) -> xr.Dataset:
     """Arrays shaped (chain, draw, ...), labelled by their blocks where they have one."""
-    from arviz_base import dict_to_dataset
-
-    dims = {
-        name: [f"{variable_name(name)}_dim_{at}" for at in range(len(block.axes))] for name, block in blocks.items()
-    }
-    coords: dict[str, Any] = {
-        dim: [",".join(name) if isinstance(name, tuple) else name for name in axis]
-        for name, block in blocks.items()
-        for dim, axis in zip(dims[name], block.axes, strict=True)
-    }
-    return dict_to_dataset(
-        {variable_name(name): array for name, array in values.items()},
-        coords=coords,
-        dims={variable_name(name): axes for name, axes in dims.items()},
-        check_conventions=False,
-    )
+    # ArviZ's own converter takes as long as a small model's sampler.
+    variables: dict[str, Any] = {}
+    coords: dict[str, Any] = {}
+    for name, array in values.items():
+        axes = blocks[name].axes if name in blocks else map(range, array.shape[2:])
+        own = {
+            f"{variable_name(name)}_dim_{at}": [",".join(each) if isinstance(each, tuple) else each for each in axis]
+            for at, axis in enumerate(axes)
+        }
+        variables[variable_name(name)] = ("chain", "draw", *own), array
+        coords |= {"chain": np.arange(array.shape[0]), "draw": np.arange(array.shape[1]), **own}
+    return xr.Dataset(variables, coords, {"sample_dims": ["chain", "draw"]})
 
 
 def more_groups(given: Given, names: Iterable[str], seed: int) -> dict[str, xr.Dataset]:
@@ -81,7 +77,7 @@ def more_groups(given: Given, names: Iterable[str], seed: int) -> dict[str, xr.D
             if outcomes.observed is None:
                 raise ValueError("This model does not say which of its data are the outcomes.")
             whole = as_group(outcomes.split(outcomes.observed[None, None]), blocks)
-            groups[name] = whole.isel(chain=0, draw=0, drop=True)
+            groups[name] = whole.isel(chain=0, draw=0, drop=True).drop_attrs()
             continue
         rows = z["prior" if name.startswith("prior") else "posterior"].reshape(math.prod(shape), -1)
         chunks = apply_law(model, outcomes, "log_terms" if name == "log_likelihood" else "simulate", rows, seed)
