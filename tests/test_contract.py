@@ -65,7 +65,8 @@ def test_its_jacobian_agrees_with_a_saved_sweep(make, tmp_path):
     result = ps.sensitivity(model, draws=8192)
     label = result.influential().index[0]
     slope, at = result.data.sel(hyper=label), model.theta[model.space.indices(label).item()]
-    step = 0.1 * slope["hyper_unit"].item()
+    # A tenth of a unit, or less if that would move a result by more than a tenth of its own.
+    step = 0.1 * slope["hyper_unit"].item() / max(abs(slope["scaled"]).max().item(), 1.0)
     swept = ps.sweep(model, {label: at + step * np.array([-2, -1, 1, 2])}, draws=8192)
     found, stencil = ps.load(swept.save(tmp_path / "sweep.nc")).data, np.array([1, -8, 8, -1]) / (12 * step)
     assert found["ok"].all()
