@@ -12,7 +12,12 @@ from priorscope.models._frames import as_frame, numeric_columns, row_names
 
 MAX_PERIODS = 1_000_000
 _DATE_NAMES = ("date", "dates", "time", "period", "year", "quarter", "month", "observation_date")
+_UNDATED = (
+    " If these numbers are no dates, drop them or call reset_index(drop=True); if they are a spreadsheet's day counts, "
+    "format them as dates."
+)
 _LONGEST_HOLIDAY = pd.Timedelta(days=7)  # a market is closed for no longer
+_LAYOUTS = ("ISO8601", "%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y", "%Y/%m/%d", "%b %Y", "%d%b%Y", "%d %b %Y", "%d-%b-%Y")
 _CODE = re.compile(r"(\d{4})[-:. ]?([qm])(\d{1,2})", re.IGNORECASE)
 
 
@@ -155,8 +160,7 @@ def _parse(values: pd.Index) -> pd.Index | None:
         valid = (kinds == kinds[0]) & (within >= 0) & (within < per_year)
         return _periods(years.astype(int) * per_year + within, per_year) if valid.all() else None
     # Of the readings of 01/04/1959, the right one has the most even steps.
-    layouts = ("ISO8601", "%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y", "%Y/%m/%d", "%b %Y", "%d%b%Y")
-    readings = [pd.to_datetime(text, format=layout, errors="coerce") for layout in layouts]
+    readings = [pd.to_datetime(text, format=layout, errors="coerce") for layout in _LAYOUTS]
     readings = [times for times in readings if not times.hasnans]
     return _from_times(min(readings, key=lambda times: np.sum(np.diff(times.asi8, 2) ** 2.0))) if readings else None
 
@@ -223,7 +227,7 @@ def _consecutive(frame: pd.DataFrame, missing: bool) -> pd.DataFrame:
     if len(dates) > MAX_PERIODS:
         raise ValueError(f"data has {len(dates):,} periods, and the limit is {MAX_PERIODS:,}.")
     moves = np.diff(_ticks(dates))
-    undated = "" if _is_dated(dates) else " If these numbers are no dates, drop them or call reset_index(drop=True)."
+    undated = "" if _is_dated(dates) else _UNDATED
 
     def pair(faulty: np.ndarray) -> str:
         before, after = dates[faulty.argmax() :][:2].astype(str)

@@ -3,7 +3,9 @@
 import math
 from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 INK, BLUE, RED, GREY = "#222222", "#2166ac", "#b2182b", "#888888"
 
@@ -38,3 +40,22 @@ def open_frame(axes: Any) -> None:
 def warn(figure: Figure, message: str) -> None:
     """A result that is not to be trusted says so on its figure too."""
     figure.suptitle(message, color=RED, fontweight="bold", fontsize=11)
+
+
+def round_ticks(values: np.ndarray, log: bool) -> np.ndarray:
+    """Round values within the axis; on a log axis their density suits the number of decades."""
+    decades = np.log10(values[-1] / values[0]) if log else 0.0
+    locator = (
+        MaxNLocator(5) if decades < 0.9 else LogLocator(subs=(1.0, 2.0, 5.0) if decades < 2.2 else (1.0,), numticks=7)
+    )
+    ticks = np.asarray(locator.tick_values(values[0], values[-1]))
+    return ticks[(ticks >= values[0]) & (ticks <= values[-1])]
+
+
+def hyper_axis(axes: Any, name: str, label: str, values: np.ndarray, log: bool) -> None:
+    """Lay the axis ``"x"`` or ``"y"`` over a hyperparameter's ascending values."""
+    axes.set(**{f"{name}scale": "log" if log else "linear"})
+    axes.set(**{f"{name}label": plain(label), f"{name}ticks": round_ticks(values, log), f"{name}lim": values[[0, -1]]})
+    axis = getattr(axes, f"{name}axis")
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_minor_formatter(NullFormatter())

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 from scipy.interpolate import CubicHermiteSpline
 
-from priorscope.plots.canvas import BLUE, GREY, RED, Plot, open_frame, panels, plain, warn
+from priorscope.plots.canvas import BLUE, GREY, RED, Plot, hyper_axis, open_frame, panels, plain, warn
 
 _MAX_MODELS, _MAX_AXES = 30, 9
 _DEPTH = 25.0  # of log evidence below the maximum that is shown
@@ -53,11 +53,17 @@ def plot_optimum(data: xr.Dataset, converged: bool) -> Plot:
             axes.plot(unwarp(line), CubicHermiteSpline(*knots.T)(line), color=BLUE)
         axes.errorbar(x, y, 2 * row["slice_mcse"], fmt=".", color=BLUE)
         axes.plot(
-            row["optimum"], 0, "o", color=RED, label="optimum, on a bound" if row["bound"] else "optimum", zorder=3
+            row["optimum"],
+            0,
+            "o",
+            color=RED,
+            label="optimum, on a bound" if row["bound"] else "optimum",
+            zorder=3,
+            clip_on=False,
         )
         if row["low"] <= row["centre"] <= row["high"]:
             axes.axvline(row["centre"], color=GREY, linestyle=":", label="baseline")
-        axes.set(xlabel=plain(row["hyper"].item()), xscale="log" if row["log"] else "linear")
+        hyper_axis(axes, "x", row["hyper"].item(), x, bool(row["log"]))
         axes.set_ylabel("log evidence, from its maximum")
         if np.any(y < -_DEPTH):
             axes.set_ylim(-_DEPTH, 0.05 * _DEPTH)

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import xarray as xr
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import MaxNLocator
 
-from priorscope.plots.canvas import BLUE, GREY, INK, RED, Plot, open_frame, panels, plain, warn
+from priorscope.plots.canvas import BLUE, GREY, INK, RED, Plot, hyper_axis, open_frame, panels, plain, round_ticks, warn
 
 
 class Slice(NamedTuple):
@@ -29,23 +29,9 @@ class Slice(NamedTuple):
     levels: np.ndarray  # values to mark
 
 
-def _ticks(values: np.ndarray, log: bool) -> np.ndarray:
-    """Round values within the axis; on a log axis their density suits the number of decades."""
-    decades = np.log10(values[-1] / values[0]) if log else 0.0
-    locator = (
-        MaxNLocator(5) if decades < 0.9 else LogLocator(subs=(1.0, 2.0, 5.0) if decades < 2.2 else (1.0,), numticks=7)
-    )
-    ticks = np.asarray(locator.tick_values(values[0], values[-1]))
-    return ticks[(ticks >= values[0]) & (ticks <= values[-1])]
-
-
 def _frame(axes: Any, piece: Slice) -> None:
-    for name, label, values, log in zip("xy", piece.labels, piece.grid, piece.log, strict=False):
-        axes.set(**{f"{name}scale": "log" if log else "linear"})
-        axes.set(**{f"{name}label": plain(label), f"{name}ticks": _ticks(values, log), f"{name}lim": values[[0, -1]]})
-        axis = getattr(axes, f"{name}axis")
-        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-        axis.set_minor_formatter(NullFormatter())
+    for axis in zip("xy", piece.labels, piece.grid, piece.log, strict=False):
+        hyper_axis(axes, *axis)
 
 
 def _curve(axes: Any, piece: Slice) -> None:
@@ -152,7 +138,7 @@ def _surface(axes: Any, piece: Slice) -> None:
         edgecolor="#ffffff55",
     )
     for axis, label, values, log in zip((axes.xaxis, axes.yaxis), piece.labels, piece.grid, piece.log, strict=True):
-        ticks = _ticks(values, log)
+        ticks = round_ticks(values, log)
         axis.set_ticks(np.log(ticks) if log else ticks, [f"{tick:g}" for tick in ticks])
         axis.set_label_text(plain(label), fontsize=9)
     # Look from the lowest corner, so that the surface does not hide itself.
