@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from priorscope.models._dates import read_series
+from priorscope.models._dates import following, read_series
 
 QUARTERS = ["1999Q3", "1999Q4", "2000Q1", "2000Q2", "2000Q3"]
 VALUES = {"y": [1.0, 3, 2, 5, 4]}
@@ -24,6 +24,9 @@ TIMES = pd.PeriodIndex(QUARTERS, freq="Q").to_timestamp()
         pd.DataFrame(VALUES | {"DATE": TIMES.strftime("%d/%m/%Y")}),
         pd.DataFrame(VALUES | {"date": TIMES.strftime("%m/%d/%Y")}),
         pd.DataFrame(VALUES | {"date": TIMES.strftime("%Y%m").astype(int)}),
+        pd.DataFrame(VALUES | {"obs": 10 * TIMES.year + TIMES.quarter}),
+        pd.DataFrame(VALUES | {"yr": TIMES.year, "qtr": TIMES.quarter}),
+        pd.DataFrame(VALUES | {"date": TIMES.strftime("%d %b %Y")}),
         pd.DataFrame(VALUES | {"time": 1999.5 + np.arange(5) / 4}),
         pd.DataFrame(VALUES | {"quarter": TIMES.quarter * 1.0, "year": TIMES.year * 1.0}),
         pd.DataFrame(VALUES | {"year": TIMES.year, "quarter": TIMES.quarter, "date": TIMES}),
@@ -36,7 +39,7 @@ def test_quarters_are_read_in_any_form(frame):
 
 
 @pytest.mark.parametrize(
-    ("index", "following"),
+    ("index", "due"),
     [
         (pd.RangeIndex(3, 8), "8"),
         (pd.RangeIndex(4, -1, -1), "5"),
@@ -47,8 +50,8 @@ def test_quarters_are_read_in_any_form(frame):
         (pd.to_datetime(["2020-12-23", "2020-12-24", "2020-12-28", "2020-12-29", "2021-01-01"]), "2021-01-04"),
     ],
 )
-def test_other_calendars_continue(index, following):
-    assert read_series(pd.DataFrame(VALUES, index)).ahead(1).astype(str)[0] == following
+def test_other_calendars_continue(index, due):
+    assert read_series(pd.DataFrame(VALUES, index)).ahead(1).astype(str)[0] == due
 
 
 @pytest.mark.parametrize(
@@ -80,3 +83,32 @@ def test_missing_values_and_dates_are_allowed_on_request():
     series = read_series(frame.drop("2000Q2"), missing=True)
     np.testing.assert_array_equal(series.values[:, 0], [1, np.nan, 2, np.nan, 4])
     assert list(series.labels) == QUARTERS
+
+
+@pytest.mark.parametrize(
+    ("index", "message"),
+    [
+        ([2000.3, 2000.2, 2000.1, 1999.4, 1999.3], "Cannot read the dates"),
+        ([f"{quarter[4:]} {quarter[:4]}" for quarter in QUARTERS], "Cannot read the dates"),
+        (pd.MultiIndex.from_arrays([TIMES.year[::-1], TIMES.quarter[::-1]], names=["year", "qtr"]), "out of order"),
+    ],
+)
+def test_an_index_that_looks_like_dates_is_checked(index, message):
+    with pytest.raises(ValueError, match=message):
+        read_series(pd.DataFrame(VALUES, index))
+
+
+def test_no_gaps_are_invented_or_closed():
+    quarters = np.add.outer(100 * np.arange(1990, 1995), [1, 2, 3, 4]).ravel()
+    with pytest.raises(ValueError, match="gap at regular intervals"):
+        read_series({"y": np.arange(20.0), "date": quarters}, missing=True)
+    days = pd.bdate_range("2020-01-06", periods=40).delete(slice(3, 38))
+    with pytest.raises(ValueError, match="trading days have a gap"):
+        read_series(pd.DataFrame(VALUES, days), missing=True)
+
+
+def test_new_rows_must_continue_the_sample():
+    series = read_series(pd.DataFrame(VALUES, QUARTERS))
+    assert following(2, series).index.astype(str).tolist() == ["2000Q4", "2001Q1"]
+    with pytest.raises(ValueError, match="2000Q4 is due where they have 2005Q1"):
+        following(pd.DataFrame({"y": [1.0]}, ["2005Q1"]), series)

@@ -16,6 +16,7 @@ import priorscope as ps
 from priorscope.cli.main import app
 from priorscope.core.runtime import once
 from priorscope.numerics.kalman import System
+from priorscope.plots.var import plot_forecast
 
 PUBLISHED = {"sigma": 15099**0.5, "sigma_level": 1469.1**0.5}
 slow = pytest.mark.slow
@@ -274,3 +275,22 @@ def test_a_study_with_gaps_runs_every_verb(tmp_path):
     result = CliRunner().invoke(app, ["run", str(tmp_path / "study.toml"), "--out", str(tmp_path / "out")])
     assert result.exit_code == 0, result.output
     assert "level_mean[1899]" in (tmp_path / "out" / "report.html").read_text("utf-8")
+
+
+@pytest.mark.slow
+def test_diffuse_models_are_compared_on_the_periods_that_both_score():
+    def gap(unit):
+        builders = {"level": ps.models.local_level, "trend": ps.models.local_linear_trend}
+        found = ps.compare({name: build(latent.NILE * [1, unit]) for name, build in builders.items()}).data
+        assert found["observation"].values.tolist() == list(range(2, 100))
+        loo = found.sel(criterion="loo")
+        return np.diff(loo["elpd"]).item(), np.linalg.norm(loo["elpd_mcse"])
+
+    (one, error), (other, other_error) = gap(1.0), gap(1e-3)
+    assert_within(one, other, np.hypot(error, other_error))
+
+
+@pytest.mark.slow
+def test_a_forecast_has_a_fan_chart():
+    figure = plot_forecast(ps.fit(ps.models.local_level(latent.NILE, forecast=3)), latent.NILE)
+    assert [axes.get_title("left") for axes in figure.axes] == ["volume"]

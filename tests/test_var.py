@@ -16,7 +16,7 @@ from zoo import assert_within
 import priorscope as ps
 from priorscope.core.runtime import once
 from priorscope.numerics.rotations import draw_rotation
-from priorscope.numerics.var import companion, impulse_responses
+from priorscope.numerics.var import impulse_responses
 from priorscope.plots import var as plots
 
 bvar = ps.models.bvar
@@ -170,7 +170,8 @@ def test_responses_and_forecasts_are_those_of_statsmodels():
 
 def test_responses_are_powers_of_the_companion_matrix():
     lagged = least_squares(quarters(), 3)["beta"][:, :-1]
-    matrix, responses = once(lambda lagged: (companion(lagged), impulse_responses(lagged, np.eye(3), 9)))(lagged)
+    matrix = np.vstack([lagged, np.eye(lagged.shape[1] - 3, lagged.shape[1])])
+    responses = once(lambda lagged: impulse_responses(lagged, np.eye(3), 9))(lagged)
     np.testing.assert_allclose(responses[..., 9], np.linalg.matrix_power(matrix, 9)[:3, :3])
 
 

@@ -18,7 +18,7 @@ from priorscope.core.model_set import ModelSet, named, require_same_outcomes
 from priorscope.core.outcomes import Outcomes
 from priorscope.core.runtime import float64
 from priorscope.engine.constants import levels, log_constants, require_normalised
-from priorscope.engine.criteria import Criterion, count_terms, held_out, within_sample
+from priorscope.engine.criteria import Criterion, held_out, scored, within_sample
 from priorscope.engine.question import Question
 from priorscope.engine.run import make_plan
 from priorscope.engine.tally import Estimates, Precision
@@ -209,6 +209,11 @@ def compare(
     if unweighed and obstacles and not fresh:
         raise ValueError(f"There is nothing to compare these models by. {' '.join(notes[-2:])}")
 
+    counted = np.all([scored(model) for model in models.models.values() if not obstacles], axis=0)
+    kept = np.flatnonzero(counted)
+    if not counted.all():
+        notes.append(f"The criteria leave out {np.sum(~counted):,} observation(s) that some model does not score.")
+
     scores: list[dict[str, Criterion]] = []
     runs, details = [], []
     for name, source in sources.items():
@@ -216,7 +221,7 @@ def compare(
         runs.append(run)
         scores.append({})
         if not obstacles:
-            scores[-1], *detail = within_sample(source.model, z, seed, progress)
+            scores[-1], *detail = within_sample(source.model, z, kept, seed, progress)
             details.append([scores[-1]["loo"].pointwise, *detail])
         if fresh:
             scores[-1]["heldout"] = held_out(source.model, fresh[name], z)
@@ -245,6 +250,7 @@ def compare(
     if details:
         stacked = zip(("pointwise_loo", "pareto_k", "refitted"), zip(*details, strict=True), strict=True)
         variables |= {key: (("model", "observation"), np.array(rows)) for key, rows in stacked}
+        variables["observation"] = "observation", kept
     coords = {"model": list(sources), "against": list(sources), "criterion": np.array(list(scores[0]), str)}
     return Comparison(record(models, seed, variables, coords, notes="\n".join(notes)))
 
@@ -254,7 +260,7 @@ def _obstacles(models: Mapping[str, Model]) -> list[str]:
     laws = {name: model.outcomes().law.log_terms for name, model in models.items()}
     if missing := [f"{name}: {why}" for name, why in laws.items() if isinstance(why, str)]:
         return missing
-    counts = {name: count_terms(model) for name, model in models.items()}
+    counts = {name: len(scored(model)) for name, model in models.items()}
     unequal = f"The models split the data into different numbers of observations: {counts}."
     return [unequal] if len(set(counts.values())) > 1 else []
 

@@ -26,6 +26,13 @@ def between(value: Any, name: str, low: float, high: float = math.inf) -> float:
     return float(value)
 
 
+def flag(value: Any, name: str) -> bool:
+    """``value`` as a bool, Python's or NumPy's, or an error that names it."""
+    if type(value).__name__ != "bool":
+        raise TypeError(f"{name} must be True or False; got {value!r}.")
+    return bool(value)
+
+
 @contextmanager
 def within(place: object) -> Iterator[None]:
     """Say where the wrong input is."""

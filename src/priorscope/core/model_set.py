@@ -53,7 +53,7 @@ def require_same_outcomes(models: Mapping[str, Model]) -> None:
             sizes = f"{first.size:,} and {second.size:,} of them" if first.size != second.size else "with other values"
             raise ValueError(
                 f"{one!r} and {other!r} explain different outcomes ({sizes}), so they cannot be compared. Fit both to "
-                "the same rows, and to the same transformation of the response."
+                "the same rows, and to the same transformation of the response. With fewer lags, start later."
             )
 
 

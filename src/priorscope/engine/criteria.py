@@ -5,9 +5,8 @@ PSIS-LOO and WAIC follow Vehtari, Gelman and Gabry (2017), and DIC follows Spieg
 
 import math
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from scipy import special
 
@@ -35,8 +34,8 @@ class Criterion(NamedTuple):
 class _Terms:
     """The log likelihood of each observation at each draw. It is gone through a chunk at a time, more than once."""
 
-    def __init__(self, model: Model, outcomes: Outcomes, z: np.ndarray) -> None:
-        self._compute: Callable[[], Iterable[np.ndarray]] = lambda: apply_law(model, outcomes, "log_terms", z)
+    def __init__(self, model: Model, outcomes: Outcomes, z: np.ndarray, kept: Any = slice(None)) -> None:
+        self._compute = lambda: (chunk[:, kept] for chunk in apply_law(model, outcomes, "log_terms", z))
         self.draws, held, sums = len(z), [], None
         for chunk in self._compute():
             held += [chunk] if len(z) * chunk.shape[1] <= _HELD_ENTRIES else []
@@ -61,11 +60,11 @@ class _Terms:
         return np.concatenate([series(chunk).sum(1) for chunk in self.chunks()])
 
 
-def count_terms(model: Model) -> int:
-    """How many observations the model's likelihood is made of."""
-    (z, hypers, data), outcomes = model.origin, model.outcomes()
-    values = jax.eval_shape(model.density.evaluate, z, hypers, data).values
-    return jax.eval_shape(outcomes.law.require("log_terms"), values, hypers, outcomes.data).size
+def scored(model: Model) -> np.ndarray:
+    """Whether the likelihood counts each observation. One that is masked, or spent on a diffuse start, scores 0."""
+    start = model.definition.start
+    points = np.array([start, start + 0.01 * np.abs(start).clip(1.0)])
+    return np.vstack(list(apply_law(model, model.outcomes(), "log_terms", points))).any(0)
 
 
 @np.errstate(invalid="ignore", over="ignore")
@@ -80,16 +79,16 @@ def held_out(model: Model, outcomes: Outcomes, z: np.ndarray) -> Criterion:
 
 @np.errstate(invalid="ignore", over="ignore")
 def within_sample(
-    model: Model, z: np.ndarray, seed: int, progress: bool | None
+    model: Model, z: np.ndarray, kept: np.ndarray, seed: int, progress: bool | None
 ) -> tuple[dict[str, Criterion], np.ndarray, np.ndarray]:
-    """LOO, WAIC and DIC; and for each observation its Pareto k, and whether it was left out by a refit."""
+    """LOO, WAIC and DIC of the ``kept`` observations; and each one's Pareto k, and whether it was refitted."""
     outcomes = model.outcomes()
-    terms = _Terms(model, outcomes, z)
+    terms = _Terms(model, outcomes, z, kept)
     variance = sum(np.sum((chunk - terms.mean) ** 2, axis=0) for chunk in terms.chunks()) / (len(z) - 1)
     waic_series = terms.totals(lambda chunk: np.exp(chunk - terms.fitted) - (chunk - terms.mean) ** 2)
     means = {name: draws.mean(0) for name, draws in quantities(model, tuple(model.density.shapes), z).items()}
     centre = model.density.locate(means, *model.origin[1:])
-    plugged = next(apply_law(model, outcomes, "log_terms", centre[None]))[0]
+    plugged = next(apply_law(model, outcomes, "log_terms", centre[None]))[0, kept]
     penalty = 2 * (plugged - terms.mean)
 
     loo, shapes = _smoothed(terms)
@@ -97,7 +96,7 @@ def within_sample(
     doubtful = np.flatnonzero(shapes > MAX_PARETO_K)
     if 0 < len(doubtful) <= MAX_REFITS and model.density.size <= MAX_DENSE:
         # Leaving an observation out divides the evidence by just its predictive density.
-        variants = np.append(-1.0, doubtful)[:, None]
+        variants = np.append(-1.0, kept[doubtful])[:, None]
         level, error = levels(log_constants(leaving_out(model, outcomes, z[0]), variants, seed, progress))
         done = np.isfinite(level[0] - level[1:])
         loo[doubtful[done]], refitted[doubtful[done]] = level[0] - level[1:][done], True

@@ -97,9 +97,11 @@ class Reducer:
     def __call__(self, draws: Draws, theta: jax.Array, data: Any, key: jax.Array) -> Answer:
         layout, point = self._layout, self._at(theta, data)
         z, gradient = in_batches(draws.z), in_batches(draws.gradient)
-        smooth = ~draws.hit_wall & stein.identity_holds(z, gradient)
+        # A built-in model declares its supports. A wall of another kind matters to them only if the draws feel it.
+        unwalled = stein.identity_holds(z, gradient)
         if not self._model.definition.domains_complete:
-            smooth &= ~has_jump(point.log_density, z, self._footprint)
+            unwalled &= ~draws.hit_wall & ~has_jump(point.log_density, z, self._footprint)
+        smooth = unwalled & ~draws.hit_wall
         gradient = jnp.where(smooth & jnp.logical_not(draws.has_rival) & (self._estimator != "plain"), gradient, 0.0)
 
         raw = _folds(bounded_map(point.quantities, z, self._footprint))
@@ -127,7 +129,7 @@ class Reducer:
         estimate = replicates.mean(0)
         deviations = (replicates - estimate) / math.sqrt(len(z) * (len(z) - 1))
         if len(self._origin):
-            estimate = estimate.at[:, 1:].add(jnp.where(self._estimable(point, z, smooth), 0.0, np.nan))
+            estimate = estimate.at[:, 1:].add(jnp.where(self._estimable(point, z, unwalled), 0.0, np.nan))
         variance = (
             jnp.einsum("bsi,bsj->sij", deviations, deviations) if self._question.covariance else (deviations**2).sum(0)
         )

@@ -2,16 +2,19 @@
 
 import re
 from collections.abc import Sequence
+from numbers import Number
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from priorscope.core.checks import whole_number
 from priorscope.core.labels import unknown
 from priorscope.models._frames import as_frame, numeric_columns, row_names
 
-MAX_PERIODS = 1_000_000
-_DATE_NAMES = ("date", "dates", "time", "period", "year", "quarter", "month", "observation_date")
+MAX_PERIODS, MAX_AHEAD = 1_000_000, 10_000
+_YEAR_NAMES, _PART_NAMES = ("year", "yr"), ("quarter", "qtr", "month", "mth")
+_DATE_NAMES = ("date", "dates", "time", "period", "obs", "observation_date", *_YEAR_NAMES, *_PART_NAMES)
 _UNDATED = (
     " If these numbers are no dates, drop them or call reset_index(drop=True); if they are a spreadsheet's day counts, "
     "format them as dates."
@@ -81,6 +84,29 @@ def read_series(
     return Series(tuple(map(str, columns)), values, frame)
 
 
+def following(new: Any, series: Series) -> pd.DataFrame:
+    """New rows, or just their number, indexed by their dates. Dates of their own must continue the sample's."""
+    if isinstance(new, Number):
+        return pd.DataFrame(index=series.ahead(whole_number(new, "The number of periods ahead", 1, MAX_AHEAD)))
+    frame = as_frame(new.to_frame(series.names[0]) if isinstance(new, pd.Series) else new)
+    used = [name for name in frame if name in series.frame.columns and pd.api.types.is_numeric_dtype(frame[name])]
+    frame = read_series(
+        frame.assign(_row=0.0), ["_row", *(name for name in used if frame[name].notna().any())], missing=True
+    ).frame
+    dates, due = frame.index, series.ahead(whole_number(len(frame), "The number of new rows", 1, MAX_AHEAD))
+    if isinstance(due, pd.PeriodIndex) and isinstance(dates, pd.DatetimeIndex):
+        dates = dates.to_period(due.freq)
+    if isinstance(dates, pd.DatetimeIndex) and isinstance(due, pd.DatetimeIndex):
+        if pd.Timedelta(0) <= dates[0] - due[0] < pd.Timedelta(days=7) and due.freqstr == "B":
+            return frame  # trading days skip holidays
+    elif isinstance(dates, pd.RangeIndex) and dates.start in (0, len(series.values)):
+        return frame.set_axis(due)
+    if not dates.equals(due):
+        at = int(np.argmax(dates.astype(str) != due.astype(str)))
+        raise ValueError(f"New data must continue the sample: {due[at]} is due where they have {dates[at]}.")
+    return frame.set_axis(due)
+
+
 def _is_dated(values: pd.Index | pd.Series) -> bool:
     return isinstance(values.dtype, pd.PeriodDtype) or pd.api.types.is_datetime64_any_dtype(values.dtype)
 
@@ -110,7 +136,7 @@ def _choose_dates(frame: pd.DataFrame, candidates: list[Any]) -> pd.Index:
     """A column of whole dates comes before a year's and a quarter's."""
     whole = [name for name in candidates if _looks_dated(frame[name])]
     return _as_dates(
-        frame[whole if len(whole) == 1 else sorted(candidates, key=lambda name: str(name).lower() != "year")]
+        frame[whole if len(whole) == 1 else sorted(candidates, key=lambda name: str(name).lower() not in _YEAR_NAMES)]
     )
 
 
@@ -119,7 +145,7 @@ def _as_dates(columns: pd.DataFrame) -> pd.Index:
     if (blank := columns.isna().any(axis=1).to_numpy()).any():
         raise ValueError(f"The date in {names[0]!r} is missing at index {columns.index[blank.argmax()]}. Fill it in.")
     texts = [column.astype(str).str.strip().str.removesuffix(".0") for _, column in columns.items()]
-    if len(names) == 2 and names[1].lower() in ("quarter", "month") and texts[1].str.fullmatch(r"[qQ]?\d\d?").all():
+    if len(names) == 2 and names[1].lower() in _PART_NAMES and texts[1].str.fullmatch(r"[qQ]?\d\d?").all():
         dates = _parse(pd.Index(texts[0] + names[1][0] + texts[1].str.lstrip("qQ")))
     elif len(names) != 1:
         raise ValueError(f"The columns {names} could each hold the dates. Name one with date=, and list the series.")
@@ -128,7 +154,7 @@ def _as_dates(columns: pd.DataFrame) -> pd.Index:
     if dates is None:
         raise ValueError(
             f"Cannot read the dates in {' and '.join(map(repr, names))}, which begin with {texts[0].iloc[0]!r}. "
-            "Write them all as 1959Q1, 1959M1, 1959-01, 1959-01-31 or whole numbers."
+            "Write them all as 1959Q1, 1959M1, 1959-01, 1959-01-31 or whole numbers. Drop what holds no dates."
         )
     return dates
 
@@ -139,8 +165,14 @@ def _index_dates(index: pd.Index) -> pd.Index:
         return index
     if _is_dated(index) and index.hasnans:
         raise ValueError(f"The date is missing in row {index.isna().argmax()}. Fill it in.")
-    dates = None if isinstance(index, pd.MultiIndex | pd.RangeIndex) else _parse(index)
-    return pd.RangeIndex(len(index)) if dates is None else dates
+    if isinstance(index, pd.RangeIndex) or not index.to_flat_index().astype(str).str.contains(r"\d").all():
+        return pd.RangeIndex(len(index))
+    # What looks like dates must be read as such, or their order would go unchecked.
+    return _as_dates(
+        index.to_frame(
+            index=False, name=[name or "index" for name in index.names] if index.nlevels > 1 else index.name or "index"
+        )
+    )
 
 
 def _parse(values: pd.Index) -> pd.Index | None:
@@ -175,6 +207,8 @@ def _from_numbers(numbers: np.ndarray) -> pd.Index | None:
         return None
     if (numbers == np.round(numbers)).all():
         whole = pd.Index(numbers.astype(int))
+        if whole.min() >= 15001 and whole.max() <= 25004 and set(whole % 10) == {1, 2, 3, 4}:  # 19592, a quarter
+            return _periods(np.asarray(whole // 10 * 4 + whole % 10 - 1), 4)
         for layout, low, high in (("%Y%m", 150001, 250012), ("%Y%m%d", 15000101, 25001231)):
             if low <= whole.min() and whole.max() <= high:
                 times = pd.to_datetime(whole.astype(str), format=layout, errors="coerce")
@@ -240,7 +274,7 @@ def _consecutive(frame: pd.DataFrame, missing: bool) -> pd.DataFrame:
         raise ValueError(f"The dates are out of order: {pair(moves < 0)}. Sort the rows, oldest first.{undated}")
     if _are_trading_days(dates):
         gaps = np.asarray(dates[1:] - dates[:-1] > _LONGEST_HOLIDAY)
-        if gaps.any() and not missing:
+        if gaps.any():
             raise ValueError(f"The trading days have a gap: {pair(gaps)}. Use the rows on one side of it.")
         return frame
     step = _step(dates)
@@ -248,6 +282,11 @@ def _consecutive(frame: pd.DataFrame, missing: bool) -> pd.DataFrame:
         raise ValueError(f"The dates are unevenly spaced: {pair(uneven)}. Keep one row for each period.{undated}")
     if not (gaps := moves > step).any():
         return frame
+    if gaps.sum() > 2 and np.ptp(moves[gaps]) == 0 and np.ptp(np.diff(np.flatnonzero(gaps))) == 0:
+        raise ValueError(
+            f"The dates have a gap at regular intervals: {pair(gaps)}. If they are quarters, write them as 1959Q1; "
+            "if those periods are really absent, add their rows."
+        )
     if not missing or moves.sum() // step >= MAX_PERIODS:
         raise ValueError(
             f"The dates have {gaps.sum():,} gap(s): {pair(gaps)}. Add the absent periods, or use the rows on one "

@@ -21,9 +21,9 @@ from priorscope.core.inputs import fingerprint
 from priorscope.core.labels import Block
 from priorscope.core.model import Model
 from priorscope.core.runtime import float64, once
-from priorscope.models._dates import Series
+from priorscope.models._dates import MAX_AHEAD, Series
 from priorscope.models._families import Priors, PriorSpace, read_priors
-from priorscope.models._periods import MAX_AHEAD, Build, Read, Sample, period_outcomes, values_or_gaps
+from priorscope.models._periods import Build, Read, Sample, period_outcomes, values_or_gaps
 from priorscope.models._written import read_values
 from priorscope.numerics import kalman
 from priorscope.numerics.condensed import condensed

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from priorscope.core.labels import Block
 from priorscope.core.runtime import float64
@@ -87,8 +88,14 @@ def new_keynesian(
         As for `dsge`.
     """
     series = read_series(data, [growth, inflation, rate], date=date, missing=True)
-    if np.nanmax(np.abs(series.values)) < 0.25:
-        raise ValueError("The series look like fractions, as none reaches 0.25. Multiply them by 100, to percent.")
+    if small := [
+        name for name, values in zip(series.names, series.values.T, strict=True) if np.nanmax(np.abs(values)) < 0.25
+    ]:
+        raise ValueError(f"{small} look like fractions, as they never reach 0.25. Multiply them by 100, to percent.")
+    if isinstance(dates := series.frame.index, pd.PeriodIndex | pd.DatetimeIndex) and not str(dates.freqstr).startswith(
+        "Q"
+    ):
+        raise ValueError(f"The model is quarterly, but {dates[0]} is followed by {dates[1]}. Average to quarters.")
     families = overridden(PRIORS, parameters)
     setup = read_setup(families, prior, init, blocks=list(map(Block, PRIORS)))
     return define_dsge("New Keynesian model", _economy(*series.names), setup, series, noise, horizon, forecast)

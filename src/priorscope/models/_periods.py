@@ -1,6 +1,5 @@
 """A state space model's outcomes period by period: in its sample, or in the periods that follow it."""
 
-import numbers
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -10,15 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from priorscope.core.checks import whole_number
 from priorscope.core.density import Arrays
 from priorscope.core.labels import Block
 from priorscope.core.outcomes import NO_OUTCOMES, Law, Outcomes
-from priorscope.models._dates import Series, read_series
-from priorscope.models._frames import as_frame, row_names
+from priorscope.models._dates import Series, following, read_series
+from priorscope.models._frames import row_names
 from priorscope.numerics import kalman
-
-MAX_AHEAD = 10_000
 
 
 class Sample(NamedTuple):
@@ -101,7 +97,7 @@ def period_outcomes(build: Build, series: Series, sample: Sample, read: Read) ->
     def outcomes(new: Any) -> Outcomes:
         if new is None:
             return own()
-        frame = _following(new, series)
+        frame = following(new, series)
         (y, x), past = read(frame), len(sample.y)
         longer = sample._replace(
             y=np.concatenate([sample.y, y]), x=None if x is None else np.concatenate([sample.x, x])
@@ -114,29 +110,6 @@ def period_outcomes(build: Build, series: Series, sample: Sample, read: Read) ->
         return Outcomes(law, rows, blocks, None if np.isnan(y).any() else y.T.flatten())
 
     return outcomes
-
-
-def _following(new: Any, series: Series) -> pd.DataFrame:
-    """New rows, indexed by their dates. Dates of their own must continue the sample's."""
-    if isinstance(new, numbers.Number):
-        return pd.DataFrame(index=series.ahead(whole_number(new, "The number of periods ahead", 1, MAX_AHEAD)))
-    frame = as_frame(new.to_frame(series.names[0]) if isinstance(new, pd.Series) else new)
-    used = [name for name in frame if name in series.frame.columns and pd.api.types.is_numeric_dtype(frame[name])]
-    frame = read_series(
-        frame.assign(_row=0.0), ["_row", *(name for name in used if frame[name].notna().any())], missing=True
-    ).frame
-    dates, due = frame.index, series.ahead(whole_number(len(frame), "The number of new rows", 1, MAX_AHEAD))
-    if isinstance(due, pd.PeriodIndex) and isinstance(dates, pd.DatetimeIndex):
-        dates = dates.to_period(due.freq)
-    if isinstance(dates, pd.DatetimeIndex) and isinstance(due, pd.DatetimeIndex):
-        if pd.Timedelta(0) <= dates[0] - due[0] < pd.Timedelta(days=7) and due.freqstr == "B":
-            return frame  # trading days skip holidays
-    elif isinstance(dates, pd.RangeIndex) and dates.start in (0, len(series.values)):
-        return frame.set_axis(due)
-    if not dates.equals(due):
-        at = int(np.argmax(dates.astype(str) != due.astype(str)))
-        raise ValueError(f"New data must continue the sample: {due[at]} is due where they have {dates[at]}.")
-    return frame.set_axis(due)
 
 
 def values_or_gaps(frame: pd.DataFrame, names: tuple[str, ...]) -> np.ndarray:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
+from priorscope.core.checks import flag
 from priorscope.core.density import Arrays
 from priorscope.core.labels import Block, unknown
 from priorscope.models._dates import Series, read_series
@@ -91,7 +92,7 @@ def _trend(
     defaults: dict[str, Any] = dict.fromkeys(
         ["sigma", *(f"sigma_{name}" for name in _STATES[:order])], ("half_normal", scale)
     )
-    if not _is_diffuse(diffuse):
+    if not flag(diffuse, "diffuse"):
         defaults["start"] = ("normal", [y.mean(), 0.0][:order], [10 * y.std(), 10 * _size(np.diff(y))][:order])
     setup = _read_setup(defaults, parameters, prior, [*map(Block, defaults), Block("start", (_STATES[:order],))])
     check_size(len(series.values), order, setup)
@@ -151,7 +152,7 @@ def tvp_regression(
     _require_enough(len(equation.y), len(terms))
     places = tuple(map(terms.index, moving))
     solution, _, rank, _ = np.linalg.lstsq(equation.x / sizes, equation.y, rcond=1e-7)
-    if _is_diffuse(diffuse) and rank < len(terms):
+    if flag(diffuse, "diffuse") and rank < len(terms):
         raise ValueError(
             f"The terms of {formula!r} are collinear, or nearly so. Drop or centre one, or set diffuse=False."
         )
@@ -224,12 +225,6 @@ def _read_setup(defaults: Mapping[str, Any], parameters: Any, prior: Any, blocks
         if name != "start" and (family == "normal" or np.any(hypers.get(f"{name}.low", 0) < 0)):
             raise ValueError(f"{name} is an sd, so its prior must not reach below zero. Use 'half_normal', say.")
     return setup
-
-
-def _is_diffuse(diffuse: Any) -> bool:
-    if not isinstance(diffuse, bool):
-        raise TypeError(f"diffuse must be True or False; got {diffuse!r}.")
-    return diffuse
 
 
 def _require_enough(observations: int, states: int) -> None:

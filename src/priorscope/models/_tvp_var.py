@@ -18,11 +18,11 @@ from priorscope.core.labels import Block, choose, unknown
 from priorscope.core.model import MAX_PARAMETERS, Model
 from priorscope.core.outcomes import Law, Outcomes
 from priorscope.models._assemble import Default, assemble
-from priorscope.models._dates import Series, read_series
+from priorscope.models._dates import Series, following, read_series
 from priorscope.models._drifting import GROUPS, Data, DriftingDensity, Shape, Units, fitted, impacts, log_terms
-from priorscope.models._frames import as_frame, row_names
+from priorscope.models._frames import row_names
 from priorscope.models._volatility import MIN_PERIODS, UNSCORED
-from priorscope.numerics.var import lag_matrix
+from priorscope.numerics.var import lag_matrix, lag_names
 
 MAX_DRIFTING, MAX_CONSTANT = 120, 500  # coefficients
 MAX_DESIGN_ENTRIES, MAX_RESPONSES = 2**22, 2**18
@@ -124,7 +124,7 @@ def _build(
     def outcomes(new: Any) -> Outcomes:
         if new is None:
             return Outcomes(_OWN, data, tuple(Block(name, (dates,)) for name in names), y.T.flatten())
-        ahead = row_names(source.ahead(len(as_frame(new))))
+        ahead = row_names(following(new, source).index)
         return Outcomes(_ahead(density), (data, np.zeros(len(ahead))), tuple(Block(n, (ahead,)) for n in names), None)
 
     model = assemble(
@@ -244,7 +244,7 @@ def _laws(density: DriftingDensity) -> list[str]:
 
 def _blocks(density: DriftingDensity, names: tuple[str, ...], dates: Any, chosen: list[int]) -> list[Block]:
     shape = density.shape
-    terms = (*(f"L{lag}.{name}" for lag in range(1, shape.lags + 1) for name in names), "Intercept")
+    terms = (*lag_names(names, shape.lags), "Intercept")
     pairs = tuple(f"{names[row]}~{earlier}" for row in range(len(names)) for earlier in names[:row])
     when = (dates,) if shape.drifting else ()
     blocks = [Block("beta", (*when, names, terms)), *([Block("a", (*when, pairs))] if pairs else [])]

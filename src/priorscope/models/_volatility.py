@@ -9,14 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.stats import norm
 
+from priorscope.core.checks import flag
 from priorscope.core.density import Arrays
 from priorscope.core.hypers import POSITIVE
 from priorscope.core.labels import Block
 from priorscope.core.model import Model
 from priorscope.core.outcomes import Law, Outcomes
 from priorscope.models._assemble import assemble, normal_prior
-from priorscope.models._dates import read_series
-from priorscope.models._frames import as_frame, row_names
+from priorscope.models._dates import following, read_series
+from priorscope.models._frames import row_names
 from priorscope.models._noncentred import NoncentredDensity
 from priorscope.numerics import log_variance, volatility
 
@@ -74,7 +75,7 @@ def stochastic_volatility(
     def outcomes(new: Any) -> Outcomes:
         if new is None:
             return Outcomes(_OWN, (squares, np.array(level)), (Block(name, (source.labels,)),), y)
-        dates = row_names(source.ahead(len(as_frame(new))))
+        dates = row_names(following(new, source).index)
         return Outcomes(_AHEAD, (np.zeros(len(dates)), np.array(level)), (Block(name, (dates,)),), None)
 
     paths = ("h", "volatility")
@@ -95,8 +96,7 @@ def stochastic_volatility(
 
 
 def _check_returns(name: str, y: np.ndarray, demean: bool) -> None:
-    if not isinstance(demean, bool | np.bool_):
-        raise TypeError(f"demean must be True or False; got {demean!r}.")
+    flag(demean, "demean")
     if not MIN_PERIODS <= len(y) <= MAX_PERIODS:
         raise ValueError(f"{name!r} has {len(y):,} periods; there must be {MIN_PERIODS} to {MAX_PERIODS:,}.")
     if np.ptp(y) == 0:

@@ -3,6 +3,7 @@
 ``lagged`` is ``[A_1 … A_p]``, shaped (series, lags × series), and time runs along the first axis, oldest first.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -15,10 +16,9 @@ def lag_matrix(values: np.ndarray, lags: int) -> np.ndarray:
     return np.hstack([values[lags - lag : len(values) - lag] for lag in range(1, lags + 1)])
 
 
-def companion(lagged: Any) -> jax.Array:
-    """The transition matrix of the state ``[y_t, …, y_{t−p+1}]``."""
-    series, states = lagged.shape
-    return jnp.concatenate([lagged, jnp.eye(states - series, states)])
+def lag_names(names: Sequence[str], lags: int) -> list[str]:
+    """The names of ``lag_matrix``'s columns."""
+    return [f"L{lag}.{name}" for lag in range(1, lags + 1) for name in names]
 
 
 def propagate(lagged: Any, history: Any, inputs: Any) -> jax.Array:

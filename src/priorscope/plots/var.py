@@ -81,9 +81,24 @@ def _colours(count: int) -> Any:
     return colormaps["tab10" if count <= 10 else "tab20"](np.arange(count) % 20)
 
 
-def plot_responses(fit: Any, series: Names = None, shocks: Names = None, bands: Sequence[float] = (0.68, 0.9)) -> Plot:
-    """Impulse responses, with a row per series and a column per shock; by default the first six of each."""
-    draws = _pick(_pick(_draws(fit, "irf"), 0, series, "series"), 1, shocks, "shock")
+def plot_responses(
+    fit: Any,
+    series: Names = None,
+    shocks: Names = None,
+    bands: Sequence[float] = (0.68, 0.9),
+    *,
+    date: str | None = None,
+) -> Plot:
+    """Impulse responses, with a row per series and a column per shock; by default the first six of each.
+
+    Where they drift, ``date`` picks one of the model's dates, by default the last.
+    """
+    draws, when = _pick(_pick(_draws(fit, "irf"), 0, series, "series"), 1, shocks, "shock"), ""
+    if draws.ndim == 5:
+        at = choose(date, _names(draws, 3), "date")[-1]
+        draws, when = draws[:, :, :, at], f", from {_names(draws, 3)[at]}"
+    elif date is not None:
+        raise ValueError("This model's responses are the same at every date. Leave date out.")
     rows, columns, horizons, _ = draws.shape
     if rows * columns > _MAX_PANELS:
         raise ValueError(f"That is {rows * columns} panels, and the limit is {_MAX_PANELS}. Name fewer.")
@@ -93,7 +108,7 @@ def plot_responses(fit: Any, series: Names = None, shocks: Names = None, bands: 
         axes.axhline(0, color=GREY, linewidth=0.7)
         _fan(axes, np.arange(horizons), draws.values[row, column], bands)
         _frame(axes, f"{_names(draws, 0)[row]} after the {_names(draws, 1)[column]} shock")
-    return _finish(figure, fit, f"Horizon. {_bands(bands)}")
+    return _finish(figure, fit, f"Horizon{when}. {_bands(bands)}")
 
 
 def plot_variance_shares(fit: Any, series: Names = None) -> Plot:
@@ -141,6 +156,22 @@ def plot_shocks(fit: Any, shocks: Names = None, bands: Sequence[float] = (0.9,))
     return _finish(figure, fit, _bands(bands))
 
 
+def _by_series(draws: xr.DataArray, data: Any, series: Names, date: Any) -> xr.DataArray:
+    """A forecast shaped (series, step, sample). A state space model's is one vector, labelled by series and date."""
+    if draws.ndim == 3:
+        return draws
+    names = list(dict.fromkeys(label.rpartition(",")[0] for label in _names(draws, 0)))
+    if names == [""]:
+        names = (
+            [series] if isinstance(series, str) else list(series or read_series(data, date=date, missing=True).names)
+        )
+        if len(names) != 1:
+            raise ValueError(f"Name the series that was forecast with series=, one of {names}.")
+    return xr.DataArray(
+        draws.values.reshape(len(names), -1, draws.shape[-1]), {"series": names}, ("series", "step", "sample")
+    )
+
+
 def plot_forecast(
     fit: Any,
     data: pd.DataFrame,
@@ -151,9 +182,9 @@ def plot_forecast(
     date: Any = None,
 ) -> Plot:
     """Fan charts that continue the last ``past`` rows of the model's ``data``; ``date`` is as for ``bvar``."""
-    draws = _pick(_draws(fit, "forecast"), 0, series, "series")
+    draws = _pick(_by_series(_draws(fit, "forecast"), data, series, date), 0, series, "series")
     columns = {str(name): name for name in getattr(data, "columns", ())}
-    observed = read_series(data, [columns.get(name, name) for name in _names(draws, 0)], date=date)
+    observed = read_series(data, [columns.get(name, name) for name in _names(draws, 0)], date=date, missing=True)
     past, steps = min(whole_number(past, "past", 1, 10**6), len(observed.values)), draws.shape[1]
     dates = [*observed.frame.index[-past:].astype(str), *observed.ahead(steps).astype(str)]
     figure, grid = panels(len(draws), 4.2, 3.0)

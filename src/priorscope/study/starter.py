@@ -12,7 +12,7 @@ import numpy as np
 
 from priorscope.core.files import replacing
 from priorscope.core.model import Model
-from priorscope.core.runtime import float64
+from priorscope.core.runtime import float64, once
 from priorscope.study.builtin import parameters_of
 from priorscope.study.prepare import build_subject
 from priorscope.study.schema import Settings, make_study
@@ -67,13 +67,13 @@ def write_starter(
     section = {"name": name, **_formula_key(name, formulas), **options}
     path.parent.mkdir(parents=True, exist_ok=True)
     model = build_subject(make_study(path, {"data": data, "model": section})).model
-    quantity, positive = _example_quantity(model)
+    quantity, claim = _example_claim(model)
     region = _example_region(model, quantity)
     rival = next(iter(region), model.space.labels[0])
     text = _TEMPLATE.format(
         title=_toml(f"Prior robustness: {data_file.stem}"),
         statistic=_toml(f"mean({quantity})"),
-        claim=_toml(f"P({quantity} {'>' if positive else '<'} 0) >= 0.95"),
+        claim=_toml(claim),
         data=_lines(data),
         model=_lines(section),
         prior=textwrap.indent(_lines(_baseline(model)), "# ", lambda line: True),
@@ -100,12 +100,16 @@ def _formula_key(name: str, formulas: Sequence[str]) -> Settings:
 
 
 @float64()
-def _example_quantity(model: Model) -> tuple[str, bool]:
-    """The first quantity that is no intercept, and whether it is positive where the sampler starts."""
+def _example_claim(model: Model) -> tuple[str, str]:
+    """The first quantity that is no intercept; and a claim on its sign, or on its size if it can have but one sign."""
     block = next(iter(model.quantities.values()))
     at = next((at for at in block.distinct if "Intercept" not in block.label(at)), block.distinct[0])
-    values = model.values(model.definition.start, model.space.unflatten(model.theta), model.data)  # type: ignore[arg-type]
-    return block.label(at), bool(np.ravel(values[block.name])[at] >= 0)
+    (start, *rest), label = model.origin, block.label(at)
+    entry = once(lambda *point: model.values(*point)[block.name].ravel()[at])
+    here, *far = (float(entry(start + reach * np.abs(start).clip(1.0), *rest)) for reach in (0, -3, 3))
+    if min(here, *far) >= 0:
+        return label, f"mean({label}) > {_rounded(here / 2):g}"
+    return label, f"P({label} {'>' if here >= 0 else '<'} 0) >= 0.95"
 
 
 def _example_region(model: Model, quantity: str) -> dict[str, list[float]]:
@@ -114,8 +118,9 @@ def _example_region(model: Model, quantity: str) -> dict[str, list[float]]:
     loc, scale = (f"{name}.{argument}{bracket}{element}" for argument in ("loc", "scale"))
     baseline = dict(zip(model.space.labels, model.theta, strict=True))
     if not {loc, scale} <= baseline.keys():
-        shared = ["tightness"] if "tightness" in baseline else []  # a VAR's coefficients have one scale for all
-        return {label: [_rounded(baseline[label] / 10), _rounded(baseline[label] * 2)] for label in shared}
+        # A VAR's coefficients have one scale for all.
+        spreads = [label for label in (scale, f"{name}.sd", "tightness", "k_Q", "k_W") if label in baseline]
+        return {label: [_rounded(baseline[label] / 10), _rounded(baseline[label] * 2)] for label in spreads[:1]}
     unit = model.hyper_units()[model.space.labels.index(loc)]
     return {
         loc: [_rounded(baseline[loc] - unit), _rounded(baseline[loc] + unit)],

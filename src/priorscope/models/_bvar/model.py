@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from priorscope.core.checks import whole_number
+from priorscope.core.checks import flag, whole_number
 from priorscope.core.labels import Block, unknown
 from priorscope.core.model import Model
 from priorscope.core.runtime import float64, once, one_blas_thread
@@ -17,7 +17,7 @@ from priorscope.models._assemble import assemble
 from priorscope.models._bvar.defaults import SHRINKAGES, baseline
 from priorscope.models._bvar.density import density
 from priorscope.models._bvar.layout import Data
-from priorscope.models._bvar.options import flag, read_structure
+from priorscope.models._bvar.options import read_structure
 from priorscope.models._bvar.sample import MAX_LAGS, Sample, future_regressors, outcomes, read_sample
 from priorscope.models._bvar.structure import ROTATION_TRIES, blocks
 from priorscope.models._frames import row_names

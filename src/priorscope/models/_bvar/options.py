@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from priorscope.core.checks import whole_number
+from priorscope.core.checks import flag, whole_number
 from priorscope.core.labels import choose, unknown
 from priorscope.models._bvar.sample import as_names
 from priorscope.models._bvar.structure import Structure
@@ -14,12 +14,6 @@ MAX_HORIZON = 400
 IDENTIFICATIONS = ("recursive", "long-run", "sign")
 _SIGNS = {"+": 1, "-": -1, 1: 1, -1: -1}
 _EXAMPLE = "such as {'policy': {'rate': '+', 'prices': '-'}}"
-
-
-def flag(value: Any, name: str) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise TypeError(f"{name} must be True or False; got {value!r}.")
-    return bool(value)
 
 
 def _places(wanted: Any, known: tuple[str, ...], argument: str, kind: str) -> list[int]:

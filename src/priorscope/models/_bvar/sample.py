@@ -9,10 +9,10 @@ import pandas as pd
 from priorscope.core.outcomes import Outcomes
 from priorscope.models._bvar.density import unpack
 from priorscope.models._bvar.layout import Sizes
-from priorscope.models._dates import Series, read_series
+from priorscope.models._dates import Series, following, read_series
 from priorscope.models._frames import as_frame, numeric_columns
 from priorscope.models._rows import system_outcomes
-from priorscope.numerics.var import lag_matrix
+from priorscope.numerics.var import lag_matrix, lag_names
 
 MAX_SERIES, MAX_LAGS, MAX_REGRESSORS, MAX_COEFFICIENTS, MAX_ENTRIES = 100, 60, 1000, 20_000, 2**26
 
@@ -39,8 +39,7 @@ class Sample(NamedTuple):
 
     @property
     def terms(self) -> tuple[str, ...]:
-        lags = (f"L{lag}.{name}" for lag in range(1, self.sizes.lags + 1) for name in self.names)
-        return (*lags, *["Intercept"] * self.sizes.intercept, *self.exogenous)
+        return (*lag_names(self.names, self.sizes.lags), *["Intercept"] * self.sizes.intercept, *self.exogenous)
 
 
 def as_names(names: Any, argument: str) -> list[Any]:
@@ -97,7 +96,7 @@ def future_regressors(sample: Sample, future: Any, steps: int) -> np.ndarray:
         raise ValueError(f"To forecast, give future= with {steps} row(s) of {', '.join(sample.exogenous)}.")
     if not needed:
         return np.ones((steps, sample.sizes.regressors - sample.sizes.lagged))
-    return _unlagged(sample.sizes, as_frame(future), sample.columns[1])
+    return _unlagged(sample.sizes, following(future, sample.source), sample.columns[1])
 
 
 def outcomes(sample: Sample, date: Any) -> Callable[[Any], Outcomes]:
@@ -119,11 +118,11 @@ def outcomes(sample: Sample, date: Any) -> Callable[[Any], Outcomes]:
         if data is None:
             return of_regression(None)
         new = read_series(data, sample.columns[0], date=date)
-        frame, values, following = new.frame, new.values, sample.source.ahead(1).astype(str)[0]
-        if frame.index[:1].astype(str)[0] == following:
+        frame, values, due = new.frame, new.values, sample.source.ahead(1).astype(str)[0]
+        if frame.index[:1].astype(str)[0] == due:
             values = np.vstack([sample.source.values[-sizes.lags :], values])
         elif (frame := frame.iloc[sizes.lags :]).empty:
-            raise ValueError(f"New data must begin at {following}, or have more than {sizes.lags} rows for the lags.")
+            raise ValueError(f"New data must begin at {due}, or have more than {sizes.lags} rows for the lags.")
         columns = (values[sizes.lags :], lag_matrix(values, sizes.lags), _unlagged(sizes, frame, sample.columns[1]))
         return of_regression(pd.DataFrame(np.hstack(columns), frame.index))
 
