@@ -63,7 +63,7 @@ def show(title: str, rows: list[dict]) -> None:
 
 def compare(case: str, ours: dict, baseline: dict, name: str) -> list[dict]:
     """A row for each side, and one of the baseline's times over ours."""
-    columns = {"fits": "Fits", "error": "Error, sd", "whole": "Whole process, s", "warm": "Warm, s", "peak": "Peak MB"}
+    columns = {"fits": "Fits", "error": "Error", "whole": "Whole process, s", "warm": "Warm, s", "peak": "Peak MB"}
     ratios = {key: baseline[key] / ours[key] for key in ("whole", "warm") if key in ours and key in baseline}
     return [
         {"Case": case, "Method": method} | {title: found[key] for key, title in columns.items() if key in found}

@@ -64,7 +64,7 @@ def scored(model: Model) -> np.ndarray:
     """Whether the likelihood counts each observation. One that is masked, or spent on a diffuse start, scores 0."""
     start = model.definition.start
     points = np.array([start, start + 0.01 * np.abs(start).clip(1.0)])
-    return np.vstack(list(apply_law(model, model.outcomes(), "log_terms", points))).any(0)
+    return np.count_nonzero(np.vstack(list(apply_law(model, model.outcomes(), "log_terms", points))), axis=0) > 0
 
 
 @np.errstate(invalid="ignore", over="ignore")
