@@ -4,7 +4,6 @@ The baseline has the same priors, and a filter and solver written for each model
 """
 
 import os
-from pathlib import Path
 
 import harness
 import numpy as np
@@ -70,12 +69,11 @@ def economy_data():
 
 
 def build(case):
-    import pandas as pd
 
     import priorscope as ps
 
     if case == "nile":
-        return ps.models.local_level(pd.read_csv(Path(__file__).parents[1] / "data" / "nile.csv"))
+        return ps.models.local_level(ps.datasets.nile())
     if case == "tvp":
         return ps.models.tvp_regression("y ~ a + b + c", regression_data(500))
     return ps.models.new_keynesian(economy_data(), "growth", "inflation", "rate")

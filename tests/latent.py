@@ -7,12 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-import zoo
 from jax.scipy.linalg import block_diag
 
 import priorscope as ps
 
-NILE = pd.read_csv(zoo.ROOT / "data" / "nile.csv")
+NILE = ps.datasets.nile()
 
 
 class Dense(NamedTuple):

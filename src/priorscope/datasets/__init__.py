@@ -37,6 +37,14 @@ def us_macro() -> pd.DataFrame:
     return frame.set_index(pd.PeriodIndex(frame.pop("quarter"), freq="Q"))
 
 
+def nile() -> pd.DataFrame:
+    """The annual flow of the Nile at Aswan, 1871 to 1970.
+
+    From Cobb, "The Problem of the Nile", as distributed in statsmodels. Public domain.
+    """
+    return _read("nile.csv")
+
+
 def _read(name: str) -> pd.DataFrame:
     with files(__name__).joinpath(name).open("rb") as file:
         return pd.read_csv(file)
