@@ -204,12 +204,11 @@ def compare(
         notes.append(unweighed := f"There are no Bayes factors. {error}")
     else:
         unweighed = ""
-    obstacles = _obstacles(models.models)
+    obstacles, counted = _common_observations(models.models)
     notes += [f"There is no LOO, WAIC or DIC. {obstacle}" for obstacle in obstacles[:1]]
     if unweighed and obstacles and not fresh:
         raise ValueError(f"There is nothing to compare these models by. {' '.join(notes[-2:])}")
 
-    counted = np.all([scored(model) for model in models.models.values() if not obstacles], axis=0)
     kept = np.flatnonzero(counted)
     if not counted.all():
         notes.append(f"The criteria leave out {np.sum(~counted):,} observation(s) that some model does not score.")
@@ -255,14 +254,16 @@ def compare(
     return Comparison(record(models, seed, variables, coords, notes="\n".join(notes)))
 
 
-def _obstacles(models: Mapping[str, Model]) -> list[str]:
-    """Why the models cannot be scored observation by observation."""
+def _common_observations(models: Mapping[str, Model]) -> tuple[list[str], np.ndarray]:
+    """Why the models cannot be scored observation by observation; or else, which ones they all score."""
     laws = {name: model.outcomes().law.log_terms for name, model in models.items()}
     if missing := [f"{name}: {why}" for name, why in laws.items() if isinstance(why, str)]:
-        return missing
-    counts = {name: len(scored(model)) for name, model in models.items()}
-    unequal = f"The models split the data into different numbers of observations: {counts}."
-    return [unequal] if len(set(counts.values())) > 1 else []
+        return missing, np.zeros(0, bool)
+    masks = {name: scored(model) for name, model in models.items()}
+    counts = {name: len(mask) for name, mask in masks.items()}
+    if len(set(counts.values())) > 1:
+        return [f"The models split the data into different numbers of observations: {counts}."], np.zeros(0, bool)
+    return [], np.logical_and.reduce(list(masks.values()))
 
 
 def _require_new(new: Outcomes, own: Outcomes) -> None:

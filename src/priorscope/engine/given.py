@@ -14,8 +14,8 @@ from priorscope.engine.programs import kept_program
 from priorscope.engine.question import Question
 from priorscope.engine.tally import MAX_CHAIN_TIME, MAX_DIVERGENT, Estimates, Tally
 from priorscope.numerics.batching import bounded_map
-from priorscope.numerics.chains import BATCHES, Draws, Mixing, batches_per_chain, in_batches, mixing, with_gradients
-from priorscope.numerics.continuity import has_jump, has_wall
+from priorscope.numerics.chains import BATCHES, Draws, Mixing, batches_per_chain, in_batches, mixing, probed_draws
+from priorscope.numerics.continuity import has_jump
 from priorscope.numerics.controls import identity_holds
 
 
@@ -54,7 +54,7 @@ def adopt(model: Model, parameters: dict[str, np.ndarray], diverging: np.ndarray
 
         shown = bounded_map(unconstrain, jnp.arange(diverging.size).reshape(*diverging.shape, 1), footprint)
         z = shown[:, first:]
-        draws = with_gradients(log_density, z, has_wall(log_density, z, footprint), footprint)
+        draws = probed_draws(log_density, z, footprint)
         draws = draws._replace(diverging=diverging[:, first:], has_rival=jnp.zeros((), bool))
         # Stein's identities hold for draws of the right posterior, unless it has a wall or a step.
         plausible = identity_holds(in_batches(z), in_batches(draws.gradient)) | draws.hit_wall

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from priorscope.numerics.batching import bounded_map
+from priorscope.numerics.continuity import has_wall
 
 LogDensity = Callable[[jax.Array], jax.Array]
 
@@ -69,6 +70,11 @@ def with_gradients(log_density: LogDensity, z: jax.Array, hit_wall: jax.Array, f
     """The draws of a sampler that does not use gradients itself."""
     heights, gradient = bounded_map(jax.value_and_grad(log_density), z, footprint)
     return Draws(z, heights, gradient, jnp.zeros(z.shape[:2], bool), hit_wall)
+
+
+def probed_draws(log_density: LogDensity, z: jax.Array, footprint: int) -> Draws:
+    """The same, for draws that do not say whether there is a wall near them."""
+    return with_gradients(log_density, z, has_wall(log_density, z, footprint), footprint)
 
 
 def mixing(draws: Draws) -> Mixing:

@@ -17,9 +17,8 @@ from priorscope.numerics.chains import (
     Draws,
     LogDensity,
     batches_per_chain,
-    with_gradients,
+    probed_draws,
 )
-from priorscope.numerics.continuity import has_wall
 from priorscope.numerics.gaussian import Gaussian
 from priorscope.numerics.laplace import Start
 from priorscope.numerics.mixture import Mixture
@@ -68,7 +67,7 @@ def sample_importance(
 
     kept = z[:count] if raw else z[resampling.systematic(key, weights, count)]
     kept = kept.reshape(*shape, -1)
-    draws = with_gradients(log_density, kept, has_wall(log_density, kept, footprint), footprint)
+    draws = probed_draws(log_density, kept, footprint)
     if not raw:
         level = logsumexp(ratios) - math.log(len(ratios))
         return draws._replace(pareto_k=shape_k, log_evidence=level + relative.reshape(batches, -1).mean(1) - 1)

@@ -10,8 +10,7 @@ import numpy as np
 from blackjax.mcmc import hmc, random_walk
 from jax.scipy.linalg import solve_triangular
 
-from priorscope.numerics.chains import Draws, Effort, LogDensity, with_gradients
-from priorscope.numerics.continuity import has_wall
+from priorscope.numerics.chains import Draws, Effort, LogDensity, probed_draws
 from priorscope.numerics.laplace import Start
 from priorscope.numerics.mixture import Mixture
 
@@ -36,10 +35,6 @@ def _run(transition: Callable[..., Any], states: Any, key: jax.Array, draws: int
     return jax.lax.scan(draw, states, jnp.arange(_WARMUP + draws))[1][_WARMUP:].swapaxes(0, 1)
 
 
-def _as_draws(log_density: LogDensity, z: jax.Array, footprint: int) -> Draws:
-    return with_gradients(log_density, z, has_wall(log_density, z, footprint), footprint)
-
-
 def sample_metropolis(
     log_density: LogDensity, start: Start, key: jax.Array, draws: int, effort: Effort, footprint: int
 ) -> Draws:
@@ -48,7 +43,7 @@ def sample_metropolis(
     walk = random_walk.normal_random_walk(log_density, 2.38 / math.sqrt(size) * start.approximation.root)
     states = jax.vmap(walk.init)(start.positions)
     z = _run(lambda keys, states, _: jax.vmap(walk.step)(keys, states)[0], states, key, draws, 2 * size * effort.thin)
-    return _as_draws(log_density, z, footprint)
+    return probed_draws(log_density, z, footprint)
 
 
 def sample_independence(
@@ -61,7 +56,7 @@ def sample_independence(
     )
     states = jax.vmap(chain.init)(start.positions)
     z = _run(lambda keys, states, _: jax.vmap(chain.step)(keys, states)[0], states, key, draws, 2 * effort.thin)
-    return _as_draws(log_density, z, footprint)
+    return probed_draws(log_density, z, footprint)
 
 
 def block_step(log_density: LogDensity, entries: np.ndarray, start: Start | None, *, gradients: bool) -> Step:
@@ -111,4 +106,6 @@ def sample_blocks(
             log_lengths = log_lengths.at[at].add(gain * excess.mean())
         return z, log_lengths
 
-    return _as_draws(log_density, _run(sweep, (positions, jnp.zeros(len(steps))), key, draws, effort.thin), footprint)
+    return probed_draws(
+        log_density, _run(sweep, (positions, jnp.zeros(len(steps))), key, draws, effort.thin), footprint
+    )

@@ -17,8 +17,7 @@ from blackjax.smc import ess, resampling, solver
 from jax.scipy.special import logsumexp
 
 from priorscope.numerics.batching import bounded_map, over_rows
-from priorscope.numerics.chains import Draws, Effort, LogDensity, batches_per_chain, with_gradients
-from priorscope.numerics.continuity import has_wall
+from priorscope.numerics.chains import Draws, Effort, LogDensity, batches_per_chain, probed_draws
 from priorscope.numerics.gaussian import Gaussian
 from priorscope.numerics.hmc import QUARTER_TURN, split_move
 from priorscope.numerics.laplace import Start
@@ -217,7 +216,7 @@ def sample_smc(
     influence = batches * final.shares - 1
     inbred = influence.std() > _MAX_LOG_ERROR * math.sqrt(batches)
     stranded = (final.ratios.max() - final.log_evidence > math.log(4 * len(first))) & (final.stuck > _MAX_STUCK)
-    return with_gradients(log_density, z, has_wall(log_density, z, footprint), footprint)._replace(
+    return probed_draws(log_density, z, footprint)._replace(
         diverging=final.diverging.reshape(shape),
         log_evidence=final.log_evidence + influence,
         degenerate=(final.temperature < 1) | inbred | stranded,
