@@ -65,7 +65,9 @@ def choose_ladder(model: Model, question: Question, method: str, estimator: str)
         raise unknown("method", method, METHODS)
     obstacles = {name: _obstacle(name, model, question, estimator) for name in _EFFORTS}
     usable = [name for name, obstacle in obstacles.items() if obstacle is None]
-    chosen = next(name for name in usable if name != "blocks" or model.blocks) if method == "auto" else method
+    gibbs = model.density.gibbs
+    passed_over = {"blocks": not model.blocks, "gibbs": gibbs and not gibbs.preferred and "hmc" in usable}
+    chosen = next(name for name in usable if not passed_over.get(name)) if method == "auto" else method
     if obstacles[chosen]:
         raise ValueError(
             f"Method {method!r} is not available for this model and request: {obstacles[chosen]}. "

@@ -93,14 +93,23 @@ def spread(columns: np.ndarray) -> np.ndarray:
 
 def default_coefficient_prior(y: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Locations and scales that follow the data's units: one sd of a regressor may move y by ten of its own."""
-    constant = (np.ptp(x, axis=0) == 0) & (x[0] != 0)
-    loc = np.zeros(x.shape[1])
+    return coefficient_prior(x, y.mean(), spread(y), 10.0)
+
+
+def is_constant(x: np.ndarray) -> np.ndarray:
+    """Which columns act as an intercept."""
+    return (np.ptp(x, axis=0) == 0) & (x[0] != 0)
+
+
+def coefficient_prior(x: np.ndarray, centre: float, unit: Any, reach: float) -> tuple[np.ndarray, np.ndarray]:
+    """The same for an index around ``centre``, which one sd of a regressor may move by ``reach`` times ``unit``."""
+    constant, loc = is_constant(x), np.zeros(x.shape[1])
     if not constant.any():
-        return loc, 10 * np.hypot(spread(y), y.mean()) / spread(x)
-    scale = 10 * spread(y) / spread(x)
+        return loc, reach * np.hypot(unit, centre) / spread(x)
+    scale = reach * unit / spread(x)
     # The intercept must absorb the slopes' uncertainty at the regressors' means.
     scale[constant] *= math.sqrt(1 + np.sum((x.mean(0) / spread(x))[~constant] ** 2))
-    loc[constant.argmax()] = y.mean() / x[0, constant.argmax()]
+    loc[constant.argmax()] = centre / x[0, constant.argmax()]
     return loc, scale
 
 

@@ -31,6 +31,8 @@ class Gibbs:
     ordinate
         ``(target, parameters, hypers, data) ->`` the log density of a sweep from ``parameters`` to ``target``, in
         natural coordinates, for Chib's estimate of the evidence. Optional.
+    preferred
+        False if ``method="auto"`` should take HMC wherever that can serve, as the faster route.
     """
 
     start: Callable[..., Any]
@@ -38,6 +40,7 @@ class Gibbs:
     sweep: Callable[..., tuple[Any, dict[str, jax.Array], jax.Array]]
     smooth: bool
     ordinate: Callable[..., jax.Array] | None = None
+    preferred: bool = True
 
 
 def sample_gibbs(

@@ -41,12 +41,12 @@ def build_built_in(study: Study, source: DataSource) -> Model:
         parameters = parameters_of(name)
         check_keys(study.model, ["name", *parameters])
         _check_values(name, given, parameters)
-    formulas = [text for key in given if key.startswith("formula") for text in _strings_in(given[key])]
+    formulas = [text for key in given if "formula" in key for text in _strings_in(given[key])]
     # A string is taken for a column's name unless its parameter has a string as its default, as a choice has.
     names = [
         text
         for key in given
-        if not key.startswith("formula") and not isinstance(parameters[key].default, str)
+        if "formula" not in key and not isinstance(parameters[key].default, str)
         for text in _strings_in(given[key])
     ]
     names += [found for text in formulas for match in _VARIABLE.findall(text) for found in match if found]

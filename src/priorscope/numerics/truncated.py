@@ -1,0 +1,71 @@
+"""The standard normal on an interval, right at any distance into its tails."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.special import erfc, ndtri
+
+_FAR = 35.0  # erfc underflows soon after, and the asymptotic series is already exact to rounding
+LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+
+def _mills_series(x: jax.Array) -> jax.Array:
+    """The upper tail over the density, for x past ``_FAR``."""
+    r = 1 / x**2
+    return (1 - r * (1 - 3 * r * (1 - 5 * r * (1 - 7 * r * (1 - 9 * r))))) / x
+
+
+def _tail_or_series(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    far = x < -_FAR
+    return far, jnp.where(far, _mills_series(jnp.maximum(-x, _FAR)), erfc(-x / math.sqrt(2)) / 2)
+
+
+@jax.custom_jvp
+def inverse_mills(x: jax.Array) -> jax.Array:
+    """The density over the distribution function."""
+    far, tail = _tail_or_series(x)
+    return jnp.where(far, 1.0, jnp.exp(-(x**2) / 2 - LOG_ROOT_TWO_PI)) / tail
+
+
+@jax.custom_jvp
+def log_cdf(x: jax.Array) -> jax.Array:
+    """The log distribution function, to an absolute 1e-16. It takes one logarithm, where JAX's own takes three."""
+    far, tail = _tail_or_series(x)
+    return jnp.log(tail) - jnp.where(far, x**2 / 2 + LOG_ROOT_TWO_PI, 0.0)
+
+
+inverse_mills.defjvps(lambda tangent, ratio, x: -tangent * ratio * (x + ratio))
+log_cdf.defjvps(lambda tangent, _, x: tangent * inverse_mills(x))
+
+
+def _in_lower_half(low: Any, high: Any) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The interval, mirrored if it lies mostly above zero, with finite ends so that derivatives are finite too."""
+    low, high = jnp.maximum(low, -1e100), jnp.minimum(high, 1e100)
+    mirrored = low + high > 0
+    return mirrored, jnp.where(mirrored, -high, low), jnp.where(mirrored, -low, high)
+
+
+def log_mass(low: Any, high: Any) -> jax.Array:
+    """The log probability of the interval. Its ends may be infinite."""
+    _, low, high = _in_lower_half(low, high)
+    top = log_cdf(high)
+    return top + jnp.log(-jnp.expm1(log_cdf(low) - top))
+
+
+def _inverse_log_cdf(level: jax.Array) -> jax.Array:
+    far = level < -(_FAR**2) / 2
+    target = -2 * (jnp.minimum(level, -(_FAR**2) / 2) + LOG_ROOT_TWO_PI)
+    depth = jnp.sqrt(target)
+    for _ in range(3):
+        depth = jnp.sqrt(target + 2 * jnp.log(_mills_series(depth)))
+    return jnp.where(far, -depth, ndtri(jnp.exp(level).clip(1e-300, 1 - 1e-16)))
+
+
+def truncated_normal(uniform: jax.Array, low: Any, high: Any) -> jax.Array:
+    """A draw on the interval from a uniform draw on [0, 1), by inversion. The ends may be infinite."""
+    mirrored, low, high = _in_lower_half(low, high)
+    top = log_cdf(high)
+    draw = _inverse_log_cdf(top + jnp.log1p(uniform * jnp.expm1(log_cdf(low) - top))).clip(low, high)
+    return jnp.where(mirrored, -draw, draw)
