@@ -8,21 +8,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import gammaln
 from numpyro.distributions import constraints
 
 from priorscope.core.density import Arrays, FunctionDensity
 from priorscope.core.hypers import POSITIVE
 from priorscope.core.labels import Block
 from priorscope.core.model import Model
-from priorscope.models import _system
+from priorscope.models import _conjugate, _system
 from priorscope.models._assemble import assemble, normal_law, normal_prior
 from priorscope.models._frames import as_frame, read_formula
 from priorscope.models._rows import system_outcomes
 from priorscope.models._system import Prior, System
-from priorscope.numerics.gibbs import Gibbs
-from priorscope.numerics.marginals import ClosedForm, InverseGamma, StudentT
-from priorscope.numerics.small import cholesky, solve_lower, solve_upper
+from priorscope.numerics.marginals import ClosedForm
 
 
 def linear(formula: str, data: Any, prior: Mapping[str, Any] | None = None, conjugate: bool = False) -> Model:
@@ -92,28 +89,16 @@ def _name(beta: jax.Array, sigma: jax.Array) -> Arrays:
 @lru_cache(maxsize=32)
 def _density(count: int, conjugate: bool) -> FunctionDensity:
     """One density per size, so that models of the same size share their compiled programs."""
+    algebra = _conjugate if conjugate else _system
 
     def log_prior(parameters: Arrays, hypers: Arrays) -> jax.Array:
-        prior = _prior(hypers)
-        if conjugate:
-            prior = prior._replace(scale=prior.scale * jnp.sqrt(parameters["sigma2"]))
-        return _system.log_prior(prior, *_unpack(parameters))
+        return algebra.log_prior(_prior(hypers), *_unpack(parameters))
 
     def log_likelihood(parameters: Arrays, system: System) -> jax.Array:
         return _system.log_likelihood(system, *_unpack(parameters))
 
     def draw_prior(key: jax.Array, hypers: Arrays) -> Arrays:
-        (beta, sigma), loc = _system.draw_prior(key, _prior(hypers)), hypers["beta.loc"]
-        return _name(loc + (beta - loc) * jnp.sqrt(sigma[0]) if conjugate else beta, sigma)
-
-    def spreads(hypers: Arrays) -> Arrays:
-        if not conjugate:
-            return {}
-        # The marginal prior is a Student t, which has an sd only for a concentration above 1.
-        shape = hypers["sigma2.concentration"]
-        return {
-            "beta.loc": hypers["beta.scale"] * jnp.sqrt(hypers["sigma2.rate"] / jnp.where(shape > 1, shape - 1, shape))
-        }
+        return _name(*algebra.draw_prior(key, _prior(hypers)))
 
     gibbs = _system.two_block_gibbs(lambda system: system, _prior, _name, _unpack)
     return FunctionDensity(
@@ -121,61 +106,24 @@ def _density(count: int, conjugate: bool) -> FunctionDensity:
         log_likelihood,
         {"beta": (count,), "sigma2": ()},
         {"sigma2": constraints.positive},
-        spreads=spreads,
+        spreads=_conjugate.spreads if conjugate else lambda hypers: {},
         gibbs=_DIRECT_DRAWS if conjugate else gibbs,
         closed_form=ClosedForm(frozenset({"beta", "sigma2"}), _marginals, _log_evidence) if conjugate else None,
         draw_prior=draw_prior,
     )
 
 
-def _update(hypers: Arrays, system: System) -> tuple[jax.Array, jax.Array, InverseGamma, jax.Array]:
-    """The conjugate posterior: beta's mean, the root of its covariance over σ², σ²'s law, and a log determinant."""
-    loc, scale = hypers["beta.loc"], hypers["beta.scale"]
-    design, gap = system.design[:, 0] * scale, system.response[:, 0] - system.design[:, 0] @ loc
-    factor = cholesky(design.T @ design + np.eye(len(loc)))
-    root = solve_lower(factor, jnp.eye(len(loc))).T
-    shift = root @ (root.T @ (design.T @ gap))
-    squares = system.scatter[0, 0] + jnp.sum((gap - design @ shift) ** 2) + shift @ shift
-    variance = InverseGamma(hypers["sigma2.concentration"] + system.rows / 2, hypers["sigma2.rate"] + squares / 2)
-    return loc + scale * shift, scale[:, None] * root, variance, jnp.sum(jnp.log(jnp.diag(factor)))
+def _update(hypers: Arrays, system: System) -> _conjugate.Update:
+    return _conjugate.update(_prior(hypers), system)
 
 
 def _marginals(hypers: Arrays, system: System) -> dict[str, Any]:
-    mean, root, variance, _ = _update(hypers, system)
-    scale = jnp.sqrt(variance.rate / variance.concentration * jnp.sum(root**2, axis=1))
-    return {"beta": StudentT(jnp.full_like(mean, 2 * variance.concentration), mean, scale), "sigma2": variance}
+    posterior = _update(hypers, system)
+    return {"beta": posterior.marginal(), "sigma2": posterior.variance}
 
 
 def _log_evidence(hypers: Arrays, system: System) -> jax.Array:
-    _, _, posterior, log_det = _update(hypers, system)
-
-    def log_constant(law: InverseGamma) -> jax.Array:
-        return gammaln(law.concentration) - law.concentration * jnp.log(law.rate)
-
-    prior = InverseGamma(hypers["sigma2.concentration"], hypers["sigma2.rate"])
-    return log_constant(posterior) - log_constant(prior) - log_det - system.rows / 2 * math.log(2 * math.pi)
+    return _update(hypers, system).log_evidence
 
 
-def _draw(key: jax.Array, shape: tuple[int, ...], hypers: Arrays, system: System) -> Arrays:
-    mean, root, variance, _ = _update(hypers, system)
-    normal_key, gamma_key = jax.random.split(key)
-    sigma2 = variance.rate / jax.random.gamma(gamma_key, variance.concentration, shape)
-    normal = jax.random.normal(normal_key, (*shape, len(mean)))
-    return {"beta": mean + jnp.sqrt(sigma2)[..., None] * (normal @ root.T), "sigma2": sigma2}
-
-
-def _ordinate(target: Arrays, parameters: Arrays, hypers: Arrays, system: System) -> jax.Array:
-    mean, root, variance, _ = _update(hypers, system)
-    beta, sigma = _unpack(target)
-    root = root * jnp.sqrt(sigma)
-    normal = solve_upper(root, beta - mean)
-    given_variance = -jnp.sum(normal**2 / 2 + jnp.log(math.sqrt(2 * math.pi) * jnp.diag(root)))
-    return given_variance + _system.log_inverse_wishart(
-        2 * variance.concentration, 2 * variance.rate[None, None], sigma
-    )
-
-
-# A one-block Gibbs sampler: the draws are independent, so they are all made as its noise.
-_DIRECT_DRAWS = Gibbs(
-    lambda *_: (), _draw, lambda state, draw, *_: (state, draw, jnp.zeros(())), smooth=True, ordinate=_ordinate
-)
+_DIRECT_DRAWS = _conjugate.direct_draws(_update, _name, _unpack)
