@@ -7,6 +7,9 @@ from priorscope.models._latent import StateSpace
 from priorscope.models._linear import linear
 from priorscope.models._new_keynesian import new_keynesian
 from priorscope.models._nonlinear import NonlinearStateSpace, nonlinear_state_space
+from priorscope.models._regression.limited import logit, ordered_probit, probit, tobit
+from priorscope.models._regression.nonlinear import nonlinear_regression
+from priorscope.models._regression.quantile import quantile_regression
 from priorscope.models._state_space import state_space
 from priorscope.models._structural import local_level, local_linear_trend, tvp_regression
 from priorscope.models._sur import sur
@@ -25,11 +28,17 @@ __all__ = [
     "linear",
     "local_level",
     "local_linear_trend",
+    "logit",
     "new_keynesian",
+    "nonlinear_regression",
     "nonlinear_state_space",
+    "ordered_probit",
+    "probit",
+    "quantile_regression",
     "state_space",
     "stochastic_volatility",
     "sur",
+    "tobit",
     "tvp_regression",
     "tvp_var",
     "var_sv",

@@ -54,11 +54,12 @@ def assemble(
     laws: Sequence[str],
     outcomes: Callable[[Any], Outcomes],
     minor: Sequence[str] = (),
+    domains_complete: bool = True,
 ) -> M:
     """The model under its default prior, which must be normalised.
 
     ``start`` holds a typical value of each parameter, ``observations`` the arrays that ``data`` was made from,
-    ``laws`` a line on each prior's parameterisation, and ``outcomes`` and ``minor`` are as in ``Definition``.
+    ``laws`` a line on each prior's parameterisation, and the rest are as in ``Definition``.
     """
     density.normalised = True
     space = HyperSpace([(block, domain) for block, domain, _ in defaults])
@@ -66,4 +67,4 @@ def assemble(
     origin = density.locate(start, space.unflatten(theta), data)
     blocks = {block.name: block for block in quantities}
     parts = (title, density, data, space, theta, origin, blocks, fingerprint(observations), tuple(laws), outcomes)
-    return cls.from_definition(Definition(*parts, minor=frozenset(minor), domains_complete=True))
+    return cls.from_definition(Definition(*parts, minor=frozenset(minor), domains_complete=domains_complete))

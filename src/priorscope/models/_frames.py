@@ -23,21 +23,22 @@ class Equation(NamedTuple):
 
     def at(self, frame: pd.DataFrame) -> tuple[np.ndarray | None, np.ndarray]:
         """The response, if ``frame`` has it, and the design at new rows, encoded as the first ones were."""
-        from formulaic.errors import DataMismatchWarning, FormulaicError
-
-        def encode(spec: Any, kind: str) -> np.ndarray:
-            for name in spec.required_variables:
-                _column(frame, str(name))
-            try:
-                with np.errstate(all="ignore"), warnings.catch_warnings(action="error", category=DataMismatchWarning):
-                    matrix = spec.get_model_matrix(_without_overflow(frame, self.formula), context={})
-            except (FormulaicError, DataMismatchWarning) as error:
-                raise ValueError(f"The new data do not fit {self.formula!r}: {str(error).split('. ')[0]}.") from None
-            return _as_floats(matrix, frame, kind)
-
         response = [frame.get(str(name)) for name in self.specs[0].required_variables]
         known = all(column is not None and column.notna().any(axis=None) for column in response)
-        return encode(self.specs[0], "Response")[:, 0] if known else None, encode(self.specs[1], "Term")
+        y = self.encode(self.specs[0], frame, "Response")[:, 0] if known else None
+        return y, self.encode(self.specs[1], frame)
+
+    def encode(self, spec: Any, frame: pd.DataFrame, kind: str = "Term") -> np.ndarray:
+        from formulaic.errors import DataMismatchWarning, FormulaicError
+
+        for name in spec.required_variables:
+            checked_column(frame, str(name))
+        try:
+            with np.errstate(all="ignore"), warnings.catch_warnings(action="error", category=DataMismatchWarning):
+                matrix = spec.get_model_matrix(_without_overflow(frame, self.formula), context={})
+        except (FormulaicError, DataMismatchWarning) as error:
+            raise ValueError(f"The new data do not fit {self.formula!r}: {str(error).split('. ')[0]}.") from None
+        return _as_floats(matrix, frame, kind)
 
 
 def as_frame(data: Any) -> pd.DataFrame:
@@ -59,7 +60,8 @@ def refuse_rows(bad: np.ndarray, frame: pd.DataFrame, problem: str, remedy: str)
         raise ValueError(f"{problem} in {bad.sum():,} row(s), first at index {frame.index[bad.argmax()]}. {remedy}")
 
 
-def _column(frame: pd.DataFrame, name: Any) -> pd.Series:
+def checked_column(frame: pd.DataFrame, name: Any) -> pd.Series:
+    """The one column of this name, which must have no missing value."""
     if name not in frame.columns:
         raise unknown("column", name, map(str, frame.columns))
     column = frame[name]
@@ -80,7 +82,7 @@ def numeric_columns(frame: pd.DataFrame, names: Sequence[Any], argument: str) ->
         raise ValueError(f"{argument} must be a list of distinct column names; got {names!r}.")
     values = np.empty((len(frame), len(names)))
     for at, name in enumerate(names):
-        column = _column(frame, name)
+        column = checked_column(frame, name)
         if not pd.api.types.is_numeric_dtype(column):
             raise ValueError(f"Column {name!r} must be numeric, but holds {column.dtype}, such as {column.iloc[0]!r}.")
         values[:, at] = _finite(column.to_numpy(float), frame, f"Column {name!r}")
@@ -101,7 +103,7 @@ def read_formula(formula: str, frame: pd.DataFrame) -> Equation:
             ).required_variables
         ):
             if name in frame.columns or not _is_in_call(name, formula):
-                _refuse_numbers_as_text(_column(frame, str(name)), formula)
+                _refuse_numbers_as_text(checked_column(frame, str(name)), formula)
         with np.errstate(all="ignore"):
             response, design = model_matrix(formula, _without_overflow(frame, formula), na_action="ignore", context={})
     except (FormulaicError, SyntaxError, LookupError) as error:
@@ -117,6 +119,13 @@ def read_formula(formula: str, frame: pd.DataFrame) -> Equation:
     x, y = _as_floats(design, frame, "Term"), _as_floats(response, frame, "Response")[:, 0]
     specs = (response.model_spec, design.model_spec)
     return Equation(str(response.columns[0]), list(map(str, design.columns)), y, x, formula, specs)
+
+
+def read_terms(terms: Any, frame: pd.DataFrame, argument: str) -> Equation:
+    """The design of a formula without a response, such as ``"x1 + x2"``."""
+    if not isinstance(terms, str) or "~" in terms.strip().removeprefix("~"):
+        raise ValueError(f"{argument} has no response, as in 'x1 + x2'; got {terms!r}.")
+    return read_formula(f"1 ~ {terms.strip().removeprefix('~')}", frame)
 
 
 def _as_floats(matrix: pd.DataFrame, frame: pd.DataFrame, kind: str) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Normal linear regression under the independent or the conjugate prior."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -17,13 +17,31 @@ from priorscope.core.model import Model
 from priorscope.models import _conjugate, _system
 from priorscope.models._assemble import assemble, normal_law, normal_prior
 from priorscope.models._frames import as_frame, read_formula
+from priorscope.models._regression.continuous import ErrorOptions, changed_options, linear_with_options
+from priorscope.models._regression.priors import Choice
 from priorscope.models._rows import system_outcomes
 from priorscope.models._system import Prior, System
 from priorscope.numerics.marginals import ClosedForm
 
 
-def linear(formula: str, data: Any, prior: Mapping[str, Any] | None = None, conjugate: bool = False) -> Model:
-    """Normal linear regression, ``y = x'beta + e`` with ``e ~ Normal(0, sigma2)``.
+def linear(
+    formula: str,
+    data: Any,
+    prior: Mapping[str, Any] | None = None,
+    conjugate: bool = False,
+    *,
+    errors: str = "normal",
+    df: float | None = None,
+    ar: int = 0,
+    weights: str | None = None,
+    variance_formula: str | None = None,
+    variance_form: str = "exponential",
+    scale_prior: str = "inverse_gamma",
+    coefficient_prior: str = "normal",
+    unshrunk: Sequence[str] = (),
+    restrictions: Sequence[str] = (),
+) -> Model:
+    """Linear regression, ``y = x'beta + e``, by default with ``e ~ Normal(0, sigma2)``. The options combine.
 
     ``beta ~ Normal(beta.loc, beta.scale)`` and ``sigma2 ~ InverseGamma(sigma2.concentration, sigma2.rate)``.
 
@@ -34,10 +52,31 @@ def linear(formula: str, data: Any, prior: Mapping[str, Any] | None = None, conj
     prior
         Changes to the default prior, as for ``Model.with_prior``.
     conjugate
-        If true, beta's prior sd is ``beta.scale`` times σ, and the posterior has a closed form.
+        If true, beta's prior sd is ``beta.scale`` times σ. With no other option the posterior has a closed form.
+    errors, df
+        ``"student"`` errors have scale σ, and ``df`` degrees of freedom; without it those are a parameter.
+    ar
+        The order of the errors' stationary autoregression. The rows are consecutive periods.
+    weights
+        A column w of known precisions: the variance is ``sigma2 / w``.
+    variance_formula, variance_form
+        Terms z, as in ``"size + age"``, that multiply the errors' scale by ``exp(alpha'(z - mean z))``, or by
+        ``|1 + alpha'z|`` if the form is ``"linear"``.
+    scale_prior
+        ``"inverse_gamma"`` on ``sigma2``; or ``"half_normal"`` or ``"half_cauchy"`` on ``sigma``.
+    coefficient_prior, unshrunk
+        ``"normal"``; or ``"laplace"``, ``"ssvs"`` or ``"horseshoe"``, which shrink every term to zero but the
+        intercept and those listed.
+    restrictions
+        Linear inequalities on the coefficients, such as ``["x1 > 0", "x1 + x2 < 1"]``.
     """
     frame = as_frame(data)
     equation = read_formula(formula, frame)
+    options = ErrorOptions(errors, df, ar, weights, variance_formula, variance_form, scale_prior)
+    choice = Choice(coefficient_prior, unshrunk, restrictions)
+    if changed := changed_options(options, choice):
+        title = f"{'conjugate ' if conjugate else ''}linear model {formula}, with {changed}"
+        return linear_with_options(title, equation, frame, options, choice, bool(conjugate), prior)
     count, y = len(equation.terms), equation.y[:, None]
     loadings = np.eye(count)[:, None, :]
     system = _system.compress(y, equation.x, loadings)

@@ -1,6 +1,7 @@
 """A density put together from parts, each of which owns some parameters and their prior."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -54,6 +55,37 @@ class Part:
     def spreads(self, hypers: Arrays) -> Arrays:
         """The prior's sd for each location or bound, where that is not simply its ``.scale``."""
         return {}
+
+
+@dataclass(frozen=True)
+class Stacked(Part):
+    """Independent copies of a part, along a new first axis of every parameter and hyperparameter."""
+
+    part: Part
+    count: int
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: (self.count, *shape) for name, shape in self.part.shapes.items()}
+
+    def constrain(self, free: Arrays, earlier: Arrays, hypers: Arrays, data: Any) -> tuple[Arrays, Any]:
+        parameters, log_jacobians = jax.vmap(self.part.constrain, (0, 0, 0, None))(free, earlier, hypers, data)
+        return parameters, jnp.sum(log_jacobians)
+
+    def unconstrain(self, parameters: Arrays, hypers: Arrays, data: Any) -> Arrays:
+        return jax.vmap(self.part.unconstrain, (0, 0, None))(parameters, hypers, data)
+
+    def log_prior(self, parameters: Arrays, hypers: Arrays, data: Any) -> Arrays:
+        return jax.vmap(self.part.log_prior, (0, 0, None))(parameters, hypers, data)
+
+    def draw(self, key: jax.Array, earlier: Arrays, hypers: Arrays, data: Any) -> Arrays:
+        return jax.vmap(self.part.draw, (0, 0, 0, None))(jax.random.split(key, self.count), earlier, hypers, data)
+
+    def quantities(self, parameters: Arrays, hypers: Arrays, data: Any) -> Arrays:
+        return jax.vmap(self.part.quantities, (0, 0, None))(parameters, hypers, data)
+
+    def spreads(self, hypers: Arrays) -> Arrays:
+        return jax.vmap(self.part.spreads)(hypers)
 
 
 class PartsDensity(Density):

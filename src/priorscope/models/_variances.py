@@ -15,6 +15,7 @@ from priorscope.core.hypers import POSITIVE
 from priorscope.core.labels import Block, unknown
 from priorscope.models._assemble import Default
 from priorscope.models._parts import Part
+from priorscope.numerics.variates import gamma
 
 SCALE_PRIORS = ("inverse_gamma", "half_normal", "half_cauchy")
 
@@ -81,7 +82,7 @@ class Variance(Part):
     def draw(self, key: jax.Array, earlier: Arrays, hypers: Arrays, data: Any) -> Arrays:
         if self.is_conjugate:
             shape, rate = self.inverse_gamma(hypers)
-            return {self.name: rate / jax.random.gamma(key, shape, self.shape)}
+            return {self.name: rate / gamma(key, shape, self.shape)}
         standard = jax.random.normal if self.family == "half_normal" else jax.random.cauchy
         return {self.name: (hypers[f"{self.root}.scale"] * standard(key, self.shape)) ** 2}
 
@@ -92,9 +93,9 @@ class Variance(Part):
         """For ``update``, with the same ``count``."""
         (first, second), shape = jax.random.split(key), sweeps + self.shape
         if self.is_conjugate:
-            return (jax.random.gamma(first, self.inverse_gamma(hypers)[0] + count / 2, shape),)
+            return (gamma(first, self.inverse_gamma(hypers)[0] + count / 2, shape),)
         if self.family == "half_cauchy":
-            return jax.random.gamma(first, (count + 1) / 2, shape), jax.random.exponential(second, shape)
+            return gamma(first, (count + 1) / 2, shape), jax.random.exponential(second, shape)
         return jax.random.logistic(first, shape), jax.random.exponential(second, shape)
 
     def update(self, variance: jax.Array, count: Any, squares: jax.Array, noise: Any, hypers: Arrays) -> jax.Array:

@@ -50,6 +50,14 @@ class Moments(NamedTuple):
         return self.second
 
 
+def log_gamma_nodes(concentration: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The nodes and log weights of a trapezoid rule over the log of a gamma variable with mean 1."""
+    width = jax.lax.stop_gradient(concentration) ** -0.5
+    low, high = -10 * width - 40 * width**2, jnp.log1p(10 * width + 40 * width**2)
+    nodes = low + (high - low) * np.linspace(0, 1, 512)
+    return nodes, jax.nn.log_softmax(concentration * (nodes - jnp.expm1(nodes)))
+
+
 class StudentT(NamedTuple):
     df: jax.Array
     loc: jax.Array
@@ -62,14 +70,10 @@ class StudentT(NamedTuple):
         return jnp.where(self.df > 2, self.scale**2 * self.df / (self.df - 2), np.nan)
 
     def tail(self, threshold: jax.Array, upper: Any) -> jax.Array:
-        # A trapezoid rule over the log of the gamma mixing variable; JAX's betainc has no derivative in df.
-        shape = self.df[..., None] / 2
-        width = jax.lax.stop_gradient(shape) ** -0.5
-        low, high = -10 * width - 40 * width**2, jnp.log1p(10 * width + 40 * width**2)
-        nodes = low + (high - low) * np.linspace(0, 1, 512)
+        # By quadrature over the mixing variable, as JAX's betainc has no derivative in df.
+        nodes, log_weights = log_gamma_nodes(self.df[..., None] / 2)
         standard = jnp.where(upper, -1.0, 1.0) * (threshold - self.loc) / self.scale
-        weights = jax.nn.softmax(shape * (nodes - jnp.expm1(nodes)))
-        return jnp.sum(weights * special.ndtr(standard[..., None] * jnp.exp(nodes / 2)), axis=-1)
+        return jnp.sum(jnp.exp(log_weights) * special.ndtr(standard[..., None] * jnp.exp(nodes / 2)), axis=-1)
 
     def along(self, position: jax.Array) -> jax.Array:
         return self.loc + self.scale * jnp.sinh(position)

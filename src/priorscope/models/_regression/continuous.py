@@ -1,0 +1,170 @@
+"""From a model's options to the law of a continuous response's errors."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from priorscope.core.checks import between, whole_number
+from priorscope.core.hypers import POSITIVE
+from priorscope.core.labels import Block, unknown
+from priorscope.core.model import Model
+from priorscope.models import _system
+from priorscope.models._assemble import normal_law, normal_prior
+from priorscope.models._frames import Equation, numeric_columns, read_terms, refuse_rows
+from priorscope.models._regression.autoregression import Partials
+from priorscope.models._regression.build import (
+    Sample,
+    build,
+    regression_density,
+    regression_law,
+    rough_fit,
+    sample_outcomes,
+)
+from priorscope.models._regression.errors import Errors, Freedom, Skedastic
+from priorscope.models._regression.priors import Choice, Index, coefficient_piece
+from priorscope.models._regression.response import Data, Piece, Rows
+from priorscope.models._variances import Variance
+
+MAX_ORDER = 52
+
+
+class ErrorOptions(NamedTuple):
+    errors: str = "normal"
+    df: float | None = None
+    ar: int = 0
+    weights: str | None = None
+    variance_formula: str | None = None
+    variance_form: str = "exponential"
+    scale_prior: str = "inverse_gamma"
+
+
+class Structure(NamedTuple):
+    """The fields of an ``Errors``, the sample that it reads, and its parameters but for the variance."""
+
+    fields: dict[str, Any]
+    sample: Sample
+    piece: Piece
+
+
+def read_structure(options: ErrorOptions, equation: Equation, frame: pd.DataFrame) -> Structure:
+    if options.errors not in ("normal", "student"):
+        raise unknown("errors", options.errors, ["normal", "student"])
+    if options.df is not None and options.errors != "student":
+        raise ValueError("df belongs to errors='student'.")
+    fields: dict[str, Any] = {"variance": Variance(options.scale_prior), "student": options.errors == "student"}
+    pieces, order = [], whole_number(options.ar, "ar", 0, MAX_ORDER)
+    constants = {} if options.df is None else {"df": np.array(between(options.df, "df", 0))}
+    if fields["student"] and options.df is None:
+        defaults = [(Block("df.concentration"), POSITIVE, 2.0), (Block("df.rate"), POSITIVE, 0.1)]
+        fields["freedom"] = Freedom()
+        pieces.append(Piece([Block("df")], defaults, ["df ~ Gamma(concentration, rate)"], {"df": np.array(8.0)}))
+    read_z: Callable[[pd.DataFrame], Any] | None = None
+    if options.variance_formula is not None:
+        fields["skedastic"], piece, read_z = _skedastic(options, frame)
+        pieces.append(piece)
+    if order:
+        fields["partials"] = Partials(order)
+        pieces.append(_autoregression(order, frame))
+
+    def rows(frame: pd.DataFrame, y: Any, x: np.ndarray) -> Rows:
+        return Rows(y, x, constants, _weights(frame, options.weights), read_z and read_z(frame))
+
+    own = rows(frame, equation.y, equation.x)
+    past = Rows(own.y[-order:], own.x[-order:], {}) if order else None
+    sample = Sample(equation.response, frame.index, own, lambda new: rows(new, *equation.at(new))._replace(past=past))
+    return Structure(fields, sample, Piece.join(*pieces))
+
+
+def _weights(frame: pd.DataFrame, name: str | None) -> np.ndarray | None:
+    if name is None:
+        return None
+    if not isinstance(name, str):
+        raise TypeError(f"weights must be the name of a column; got {type(name).__name__}.")
+    weights = numeric_columns(frame, [name], "weights")[:, 0]
+    refuse_rows(weights <= 0, frame, f"The weight {name!r} is not positive", "Drop those rows.")
+    return weights
+
+
+def _skedastic(options: ErrorOptions, frame: pd.DataFrame) -> tuple[Skedastic, Piece, Callable[[pd.DataFrame], Any]]:
+    if options.variance_form not in ("exponential", "linear"):
+        raise unknown("variance_form", options.variance_form, ["exponential", "linear"])
+    terms = read_terms(options.variance_formula, frame, "variance_formula")
+    kept = np.ptp(terms.x, axis=0) > 0
+    if not kept.any():
+        raise ValueError(f"variance_formula={options.variance_formula!r} has no term that varies.")
+    alpha, z = Block("alpha", (tuple(np.array(terms.terms)[kept].tolist()),)), terms.x[:, kept]
+    if options.variance_form == "exponential":
+        centre, scale, law = z.mean(0), 1 / z.std(0), "exp(alpha'(z - mean z))"
+    else:
+        centre, scale, law = 0.0, 2.5 / np.sqrt(np.mean(z**2, axis=0)), "|1 + alpha'z|"
+    laws = [f"{normal_law('alpha')}; the errors' scale is multiplied by {law}"]
+    piece = Piece([alpha], normal_prior(alpha, 0.0, scale), laws, {"alpha": np.zeros(kept.sum())})
+    part = Skedastic(int(kept.sum()), options.variance_form)
+    return part, piece, lambda new: (terms.x if new is frame else terms.encode(terms.specs[1], new))[:, kept] - centre
+
+
+def _autoregression(order: int, frame: pd.DataFrame) -> Piece:
+    if len(frame) <= order:
+        raise ValueError(f"ar={order} needs more than {order} rows; there are {len(frame)}.")
+    if isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex):
+        early = np.append(False, frame.index[1:] <= frame.index[:-1])
+        refuse_rows(early, frame, "The date does not follow the one before", "AR errors need the rows in order.")
+    lags = (tuple(str(lag) for lag in range(1, order + 1)),)
+    defaults = [(Block(f"pacf.concentration{side}", lags), POSITIVE, 1.0) for side in (1, 0)]
+    law = "(pacf + 1) / 2 ~ Beta(concentration1, concentration0), for the errors' partial autocorrelations"
+    return Piece([Block("pacf", lags), Block("phi", lags)], defaults, [law], {"pacf": np.zeros(order)})
+
+
+def variance_piece(variance: Variance, typical: float) -> Piece:
+    return Piece(variance.blocks(), variance.defaults(typical), [variance.law], {variance.name: np.array(typical)})
+
+
+def compressed(data: Data, exact: np.ndarray) -> Data:
+    """``data`` with the ``exact`` rows, which have plain normal errors, as sufficient statistics."""
+    rows = data.rows
+    root = np.sqrt(np.ones(exact.sum()) if rows.weights is None else rows.weights[exact])[:, None]
+    system = _system.compress(rows.y[exact, None] * root, rows.x[exact] * root, np.eye(len(data.gram))[:, None, :])
+    rest = Rows(rows.y[~exact], rows.x[~exact], {**rows.constants, "log_root_weights": np.log(root).sum()})
+    return data._replace(rows=rest, system=system)
+
+
+def rough_data(rows: Rows, start: Mapping[str, Any]) -> Data:
+    """The rows with a least-squares fit."""
+    root = 1.0 if rows.weights is None else np.sqrt(rows.weights)
+    x = (rows.x.T * root).T
+    beta, variance, knees = rough_fit(rows.y * root, x)
+    return Data(rows, {**start, "beta": beta, "sigma2": np.array(variance)}, x.T @ x, knees=knees)
+
+
+def changed_options(*groups: ErrorOptions | Choice) -> str:
+    """The options that are not at their defaults, as they would be written."""
+    return ", ".join(
+        f"{name}={value!r}"
+        for group in groups
+        for name, value in group._asdict().items()
+        if repr(value) not in (repr(group._field_defaults[name]), "[]")
+    )
+
+
+def linear_with_options(
+    title: str,
+    equation: Equation,
+    frame: pd.DataFrame,
+    options: ErrorOptions,
+    choice: Choice,
+    conjugate: bool,
+    prior: Any,
+) -> Model:
+    fields, sample, own = read_structure(options, equation, frame)
+    errors, data = Errors(**fields, conjugate=conjugate), rough_data(sample.rows, own.start)
+    if conjugate and not errors.variance.is_conjugate:
+        raise ValueError("conjugate=True needs scale_prior='inverse_gamma'.")
+    index = Index(equation.y.mean(), _system.spread(equation.y), 10.0)
+    coefficients, piece = coefficient_piece(choice, equation.terms, equation.x, index, data, conjugate)
+    piece = Piece.join(piece, variance_piece(errors.variance, data.start["sigma2"]), own)
+    if errors.is_plain:
+        data = compressed(data, np.ones(len(frame), bool))
+    outcomes = sample_outcomes(regression_law(errors), sample)
+    return build(title, regression_density(errors, coefficients), piece, data, sample, outcomes, prior)

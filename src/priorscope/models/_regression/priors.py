@@ -1,0 +1,103 @@
+"""From a model's options to the prior of its coefficients, with defaults that follow the data's units."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from priorscope.core.hypers import POSITIVE, REAL, Domain
+from priorscope.core.labels import Block, unknown
+from priorscope.core.runtime import once
+from priorscope.models import _system
+from priorscope.models._assemble import Default, normal_law, normal_prior
+from priorscope.models._regression.coefficients import Coefficients, Shrunk
+from priorscope.models._regression.inequalities import read_inequalities
+from priorscope.models._regression.response import Data, Piece
+from priorscope.models._regression.restricted import Restricted
+from priorscope.models._shrinkage import Horseshoe, Laplace, Shrinkage, SpikeAndSlab
+
+_SHRINKAGE: dict[str, tuple[type[Shrinkage], list[Default]]] = {
+    "laplace": (Laplace, []),
+    "ssvs": (
+        SpikeAndSlab,
+        [(Block("spike_scale"), Domain(0.0, 1.0), 0.01), (Block("inclusion_probability"), Domain(0.0, 1.0), 0.5)],
+    ),
+    "horseshoe": (Horseshoe, [(Block("tightness.scale"), POSITIVE, 0.1)]),
+}
+
+
+class Choice(NamedTuple):
+    """The options that every regression has."""
+
+    coefficient_prior: str = "normal"
+    unshrunk: Sequence[str] = ()
+    restrictions: Sequence[str] = ()
+
+
+class Index(NamedTuple):
+    """What x'beta is like: its typical value, its unit, and how many units one sd of a regressor may move it."""
+
+    centre: float
+    unit: Any
+    reach: float
+
+
+def coefficient_piece(
+    choice: Choice, terms: Sequence[str], x: np.ndarray, index: Index, data: Data, conjugate: bool = False
+) -> tuple[Coefficients, Piece]:
+    if choice.coefficient_prior not in ("normal", *_SHRINKAGE):
+        raise unknown("coefficient_prior", choice.coefficient_prior, ["normal", *_SHRINKAGE])
+    beta, (loc, scale) = Block("beta", (tuple(terms),)), _system.coefficient_prior(x, *index)
+    if choice.coefficient_prior != "normal":
+        if conjugate or len(choice.restrictions):
+            raise ValueError("conjugate=True and restrictions need coefficient_prior='normal'.")
+        return _shrunk(choice, beta, x, loc, scale, index.reach, data)
+    if len(choice.unshrunk):
+        raise ValueError("unshrunk has a meaning only with a coefficient_prior that shrinks, such as 'horseshoe'.")
+    defaults = normal_prior(beta, loc, scale / np.sqrt(data.start["sigma2"]) if conjugate else scale)
+    law = "beta ~ Normal(loc, scale * sqrt(sigma2)), independently" if conjugate else normal_law("beta")
+    piece = Piece([beta], defaults, [law], {"beta": data.start["beta"]})
+    if inequalities := read_inequalities(choice.restrictions, terms):
+        return _restricted(inequalities, piece, conjugate, data)
+    return Coefficients(len(terms), conjugate), piece
+
+
+def _shrunk(
+    choice: Choice, beta: Block, x: np.ndarray, loc: np.ndarray, scale: np.ndarray, reach: float, data: Data
+) -> tuple[Coefficients, Piece]:
+    terms, unshrunk = beta.axes[0], [choice.unshrunk] if isinstance(choice.unshrunk, str) else choice.unshrunk
+    for name in set(unshrunk) - set(terms):
+        raise unknown("term in unshrunk:", name, map(str, terms))
+    spared = _system.is_constant(x) | np.isin(terms, list(unshrunk))
+    if spared.all():
+        raise ValueError(f"coefficient_prior={choice.coefficient_prior!r} has no term to shrink.")
+    places, (kind, own_defaults) = np.flatnonzero(~spared), _SHRINKAGE[choice.coefficient_prior]
+    shrinkage, axes = kind((len(places),)), (tuple(terms[at] for at in places),)
+    defaults = [(Block("beta.scale", beta.axes), POSITIVE, np.where(spared, scale, scale / reach)), *own_defaults]
+    laws = [f"beta ~ {shrinkage.law}, independently"]
+    if spared.any():
+        names = tuple(terms[at] for at in np.flatnonzero(spared))
+        defaults.insert(0, (Block("beta.loc", (names,)), REAL, loc[spared]))
+        laws.append(f"beta ~ Normal(loc, scale) for {', '.join(map(str, names))}")
+    blocks = [Block(name, axes if shape else ()) for name, shape in shrinkage.positive.items()]
+    blocks += [Block("included", axes)] * (kind is SpikeAndSlab)
+    start = {"beta": data.start["beta"]} | shrinkage.start({block.name: value for block, _, value in own_defaults})
+    part = Shrunk(len(terms), shrinkage=shrinkage, places=tuple(places.tolist()))
+    return part, Piece([beta, *blocks], defaults, laws, start)
+
+
+def _restricted(inequalities: list[Any], piece: Piece, conjugate: bool, data: Data) -> tuple[Coefficients, Piece]:
+    sides = {side: [each for each in inequalities if each.side == side] for side in ("low", "high")}
+    low, high = (tuple(each.weights for each in side) for side in sides.values())
+    part = Restricted(len(data.gram), conjugate, low=low, high=high)
+    if not part.is_feasible(np.array([each.bound for each in inequalities])):
+        raise ValueError("The restrictions contradict each other, or leave no room between them.")
+    bounds: list[Default] = [
+        (Block(f"beta.{name}", (tuple(each.label for each in side),)), REAL, np.array([each.bound for each in side]))
+        for name, side in sides.items()
+        if side
+    ]
+    hypers, knees = {block.name: value for block, _, value in bounds}, Data(None, {}, None, knees=data.knees)  # type: ignore
+    start = once(part.start)(data.start["beta"], hypers, knees)
+    law = ", and ".join(f"{each.label} {'>' if each.side == 'low' else '<'} {each.side}" for each in inequalities)
+    return part, Piece(piece.blocks, piece.defaults + bounds, [f"{piece.laws[0]}, cut to {law}"], start)

@@ -1,0 +1,164 @@
+"""A normal prior cut to linear inequalities, whose bounds are hyperparameters.
+
+The unconstrained coordinates bend only near a bound. So the density has no wall, the derivatives see a bound that
+moves, and one that lies far from the posterior adds no noise to them.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.nn import log_sigmoid, logsumexp
+
+from priorscope.core.density import Arrays
+from priorscope.models._regression.coefficients import Coefficients, height, whiten
+from priorscope.models._regression.inequalities import Intervals, eliminate
+from priorscope.models._regression.response import Data, Working
+from priorscope.numerics.marginals import log_gamma_nodes
+from priorscope.numerics.small import solve_lower, solve_upper
+from priorscope.numerics.truncated import log_mass, truncated_normal
+
+_NO_LIMIT = 1e100
+_MASS_POINTS = 4096
+
+
+@dataclass(frozen=True, kw_only=True)
+class Restricted(Coefficients):
+    """``low`` and ``high`` hold the weights of the combinations that ``beta.low`` and ``beta.high`` bound."""
+
+    low: tuple[tuple[float, ...], ...]
+    high: tuple[tuple[float, ...], ...]
+
+    @cached_property
+    def _signs(self) -> np.ndarray:
+        return np.repeat([1.0, -1.0], [len(self.low), len(self.high)])
+
+    @cached_property
+    def _matrix(self) -> np.ndarray:
+        return self._signs[:, None] * np.array(self.low + self.high)
+
+    @cached_property
+    def _intervals(self) -> Intervals:
+        return eliminate(self._matrix)
+
+    def _bounds(self, hypers: Arrays) -> jax.Array:
+        return self._signs * jnp.concatenate([hypers[name] for name in ("beta.low", "beta.high") if name in hypers])
+
+    def is_feasible(self, bounds: np.ndarray) -> bool:
+        return bool(np.all(self._intervals.feasibility @ (self._signs * bounds) < 0))
+
+    def _limits(self, beta: jax.Array, hypers: Arrays) -> tuple[jax.Array, jax.Array]:
+        intervals = self._intervals
+        limits = intervals.multipliers @ self._bounds(hypers) - intervals.slopes @ beta
+        low, high = jnp.where(intervals.lower, limits, -_NO_LIMIT), jnp.where(intervals.upper, limits, _NO_LIMIT)
+        return low.max(1), high.min(1)
+
+    def _settle(self, beta: Any, hypers: Arrays, place: Callable[[jax.Array, jax.Array], jax.Array]) -> jax.Array:
+        """Put each restricted coefficient at ``place(low, high)``. Each pass settles one more link of every chain."""
+
+        def settle(_: jax.Array, beta: jax.Array) -> jax.Array:
+            return beta.at[self._intervals.places].set(place(*self._limits(beta, hypers)))
+
+        return jax.lax.fori_loop(0, self._intervals.depth, settle, jnp.asarray(beta))
+
+    def constrain(self, free: Arrays, earlier: Arrays, hypers: Arrays, data: Data) -> tuple[Arrays, Any]:
+        z, knee = (array[self._intervals.places] for array in (free["beta"], data.knees))
+        beta = self._settle(free["beta"], hypers, lambda low, high: _soft_clip(z, low, high, knee))
+        low, high = self._limits(beta, hypers)
+        slopes = log_sigmoid((z - low) / knee) + log_sigmoid((high - z) / knee) + _log_share((high - low) / knee)
+        return {"beta": beta}, jnp.sum(slopes)
+
+    def unconstrain(self, parameters: Arrays, hypers: Arrays, data: Data) -> Arrays:
+        beta, places = jnp.asarray(parameters["beta"]), self._intervals.places
+        (low, high), knee = self._limits(beta, hypers), data.knees[places]
+        bend = _log_share((beta[places] - low) / knee) - _log_share((high - beta[places]) / knee)
+        return {"beta": beta.at[places].add(knee * bend)}
+
+    def _log_mass(self, loc: jax.Array, scale: jax.Array, hypers: Arrays) -> jax.Array:
+        """The uncut prior's mass inside: exact if no two combinations share a coefficient, else by GHK."""
+        combinations, owner = np.unique(np.array(self.low + self.high), axis=0, return_inverse=True)
+        if np.count_nonzero(combinations, axis=0).max() == 1:
+            gaps = (self._bounds(hypers) - self._matrix @ loc) / jnp.sqrt(self._matrix**2 @ scale**2)
+            ends = jnp.full((2, len(combinations)), -_NO_LIMIT).at[(self._signs < 0) * 1, owner.ravel()].set(gaps)
+            return jnp.sum(log_mass(ends[0], -ends[1]))
+        from scipy.stats import qmc
+
+        centre, sd = loc[self._intervals.places], scale[self._intervals.places]
+
+        def log_weight(uniform: jax.Array) -> jax.Array:
+            def draw(low: jax.Array, high: jax.Array) -> jax.Array:
+                low, high = (low - centre) / sd, (high - centre) / sd
+                # An interval may be reversed until the coefficients before it have settled.
+                return centre + sd * truncated_normal(uniform, low, jnp.where(high > low, high, _NO_LIMIT))
+
+            low, high = self._limits(self._settle(loc, hypers, draw), hypers)
+            return jnp.sum(log_mass((low - centre) / sd, (high - centre) / sd))
+
+        count = _MASS_POINTS // (32 if self.conjugate else 1)
+        points = qmc.Sobol(len(centre), scramble=False).random(count) + 0.5 / count
+        return logsumexp(jax.vmap(log_weight)(points)) - np.log(count)
+
+    def log_prior(self, parameters: Arrays, hypers: Arrays, data: Data) -> Arrays:
+        loc, scale = hypers["beta.loc"], hypers["beta.scale"]
+        if self.conjugate:
+            # The joint prior of beta and sigma2 is cut, as in Koop.
+            nodes, weights = log_gamma_nodes(hypers["sigma2.concentration"])
+            sds = jnp.sqrt(hypers["sigma2.rate"] / hypers["sigma2.concentration"] / jnp.exp(nodes))
+            mass = logsumexp(jax.vmap(lambda sd: self._log_mass(loc, scale * sd, hypers))(sds) + weights)
+        else:
+            mass = self._log_mass(loc, scale, hypers)
+        beta, bounds = parameters["beta"], self._bounds(hypers)
+        inside = jnp.all(self._matrix @ beta + 1e-14 * np.abs(self._matrix) @ jnp.abs(beta) >= bounds)
+        inside &= jnp.all(self._intervals.feasibility @ bounds < 0)
+        return {"beta": jnp.where(inside, jnp.sum(super().log_prior(parameters, hypers, data)["beta"]) - mass, -np.inf)}
+
+    def draw(self, key: jax.Array, earlier: Arrays, hypers: Arrays, data: Data) -> Arrays:
+        raise NotImplementedError
+
+    def spreads(self, hypers: Arrays) -> Arrays:
+        spreads = super().spreads(hypers)
+        sides = {"beta.low": self.low, "beta.high": self.high}
+        return spreads | {
+            name: jnp.sqrt(np.array(rows) ** 2 @ spreads["beta.loc"] ** 2) for name, rows in sides.items() if rows
+        }
+
+    def start(self, beta: Any, hypers: Arrays, data: Data) -> Arrays:
+        z, knee = (jnp.asarray(array)[self._intervals.places] for array in (beta, data.knees))
+        return {"beta": self._settle(beta, hypers, lambda low, high: _soft_clip(z.clip(low, high), low, high, knee))}
+
+    def noise(self, key: jax.Array, sweeps: tuple[int, ...]) -> Any:
+        first, second = jax.random.split(key)
+        return super().noise(first, sweeps), jax.random.uniform(second, (*sweeps, len(self._intervals.places)))
+
+    def update(self, parameters: Arrays, working: Working, noise: Any, hypers: Arrays) -> tuple[Arrays, Any]:
+        # With the restricted coefficients last, only as many whitened coordinates feel the restrictions.
+        places, beta, (normal, uniforms) = self._intervals.places, parameters["beta"], noise
+        order, free = np.append(np.delete(np.arange(self.count), places), places), self.count - len(places)
+        scale, departure = self.scale(parameters, hypers)[order], (beta - self.loc(hypers))[order]
+        factor, here = whiten(Working(working.gram[order][:, order], working.slope[order]), scale, departure)
+        rates = solve_lower(factor[free:, free:], (self._matrix[:, places] * scale[free:]).T)
+
+        def move(slack: jax.Array, coordinate: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
+            at, rate, uniform = coordinate
+            ends = at - slack.clip(0.0) / rate
+            low, high = jnp.where(rate > 0, ends, -np.inf).max(), jnp.where(rate < 0, ends, np.inf).min()
+            drawn = jnp.where(high > low, truncated_normal(uniform, low, high), at)
+            return slack + rate * (drawn - at), drawn
+
+        _, drawn = jax.lax.scan(move, self._matrix @ beta - self._bounds(hypers), (here[free:], rates, uniforms))
+        step = scale * solve_upper(factor.T, jnp.append(normal[:free], drawn) - here)
+        return {"beta": beta + step[np.argsort(order)]}, height(factor, (departure + step) / scale)
+
+
+def _soft_clip(z: jax.Array, low: jax.Array, high: jax.Array, knee: jax.Array) -> jax.Array:
+    """A bijection onto the interval that is the identity a few knees inside it."""
+    lift, drop = (jnp.log1p(jnp.exp(-jnp.where(gap > 0, gap, -gap) / knee)) for gap in (z - low, high - z))
+    return jnp.where(z <= low, low, jnp.where(z >= high, high, z)) + knee * (lift - drop)
+
+
+def _log_share(distance: jax.Array) -> jax.Array:
+    return jnp.log(-jnp.expm1(-distance))
