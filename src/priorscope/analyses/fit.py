@@ -140,10 +140,8 @@ def fit(
     def distinct(arrays: Iterable[Any]) -> tuple[str, np.ndarray]:
         return "quantity", np.concatenate([np.asarray(array)[at] for array, at in zip(arrays, places, strict=True)])
 
-    moments = {
-        "mean": distinct(each.mean(0) for each in series),
-        "sd": distinct(each.std(0, ddof=1) for each in series),
-    }
+    means, sds = zip(*map(_moments, series), strict=True)
+    moments = {"mean": distinct(means), "sd": distinct(sds)}
     coords = {
         "quantity": distinct(block.labels() for block in headline.values()),
         "array": ("quantity", np.repeat(list(map(variable_name, headline)), list(map(len, places)))),
@@ -153,6 +151,13 @@ def fit(
     lp, diverging = (np.array(array[:, :draws]) for array in (source.draws.log_density, source.draws.diverging))
     groups = {"posterior": as_group(values, blocks), "sample_stats": as_group({"lp": lp, "diverging": diverging}, {})}
     return Fit(data, xr.DataTree.from_dict(groups), source)
+
+
+def _moments(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's mean and sd. Blocks of rows stay in the cache, where ``std`` would copy the whole twice."""
+    mean = rows.mean(0)
+    gaps = (block - mean for block in np.array_split(rows, 1 + rows.size // 2**16))
+    return mean, np.sqrt(sum(np.einsum("ij,ij->j", gap, gap) for gap in gaps) / (len(rows) - 1))
 
 
 def _geweke(series: np.ndarray) -> np.ndarray:

@@ -37,6 +37,8 @@ class Density(ABC):
     """
 
     gibbs: Gibbs | None = None
+    # ``(key, shape, hypers, data) -> z``, where direct draws are simpler in z than in the parameters of ``gibbs``.
+    draw_posterior: Callable[..., jax.Array] | None = None
     closed_form: ClosedForm | None = None
     estimated = False  # whether the likelihood is only a simulated estimate, which no sampler but ``gibbs`` can use
     normalised: bool | None = None  # whether the prior's mass is the same at all hyperparameters, if that is known

@@ -96,6 +96,8 @@ class Reducer:
 
     def __call__(self, draws: Draws, theta: jax.Array, data: Any, key: jax.Array) -> Answer:
         layout, point = self._layout, self._at(theta, data)
+        if draws.gradient is None:
+            draws = draws._replace(gradient=bounded_map(jax.grad(point.log_density), draws.z, self._footprint))
         z, gradient = in_batches(draws.z), in_batches(draws.gradient)
         # A built-in model declares its supports. A wall of another kind matters to them only if the draws feel it.
         unwalled = stein.identity_holds(z, gradient)

@@ -77,11 +77,14 @@ class Plan:
             }
             stages, needs = [*stages, *stand_in, *clouds[cloud]], (*needs, "cloud", *names)
 
+        # Independent draws have mixed, so of their diagnostics only the density's finiteness matters.
+        direct = method == "gibbs" and getattr(self.model.density.gibbs, "direct", False)
+
         def diagnosed(posterior: Posterior, *inputs: Any) -> tuple[Draws, Mixing]:
             draws = sample(posterior, *inputs)
             if inputs:
                 draws = draws._replace(has_rival=inputs[0].has_rival, rival=inputs[0].rival.mean)
-            return draws, mixing(draws)
+            return draws, mixing(draws._replace(z=draws.z[..., :1]) if direct else draws)
 
         return [*stages, self._stage("sample", (method, self.draws, identity), needs, diagnosed)]
 

@@ -9,6 +9,7 @@ import numpy as np
 from priorscope.core.blocks import Conditional, Hamiltonian, complete
 from priorscope.core.model import Model
 from priorscope.engine.question import Question
+from priorscope.numerics.batching import bounded_map
 from priorscope.numerics.chains import Draws, Effort, with_gradients
 from priorscope.numerics.gaussian import Gaussian
 from priorscope.numerics.gibbs import sample_gibbs
@@ -61,6 +62,8 @@ class Posterior:
         density, space, data, theta = self._density, self._model.space, self._data, self._job.theta
 
         def run(hypers: Any) -> tuple[jax.Array, jax.Array]:
+            if density.draw_posterior:
+                return density.draw_posterior(self._key, self._shape, hypers, data), jnp.array(False)
             assert density.gibbs is not None
             parameters, has_rival = sample_gibbs(
                 density.gibbs, hypers, data, self._key, *self._shape, self._effort.thin
@@ -76,9 +79,12 @@ class Posterior:
                 return z, (z, has_rival)
 
             tangents, (z, has_rival) = jax.jacfwd(follow, has_aux=True)(jnp.zeros(len(pathwise.directions)))
-        # For an estimated likelihood the prior stands in, and the wall keeps its gradient out of the controls.
-        log_density = self._log_prior if density.estimated else self._log_density
-        draws = with_gradients(log_density, z, jnp.array(density.estimated), self._footprint)
+        if density.estimated:
+            # The prior stands in, and the wall keeps its gradient out of the controls.
+            draws = with_gradients(self._log_prior, z, jnp.array(True), self._footprint)
+        else:
+            heights = bounded_map(self._log_density, z, self._footprint)
+            draws = Draws(z, heights, None, jnp.zeros(self._shape, bool), jnp.array(False))
         return draws._replace(has_rival=has_rival, tangents=tangents)
 
     def hmc(self, start: Start) -> Draws:

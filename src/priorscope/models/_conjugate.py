@@ -15,6 +15,7 @@ from priorscope.models._system import Prior, System, Unpack
 from priorscope.numerics.gibbs import Gibbs
 from priorscope.numerics.marginals import InverseGamma, StudentT
 from priorscope.numerics.small import cholesky, solve_lower, solve_upper
+from priorscope.numerics.variates import gamma
 
 
 class Update(NamedTuple):
@@ -74,12 +75,15 @@ def direct_draws(
     ``posterior`` takes the hyperparameters and the data. ``name`` and ``unpack`` are as for ``two_block_gibbs``.
     """
 
-    def draw(key: jax.Array, shape: tuple[int, ...], hypers: Arrays, data: Any) -> tuple[jax.Array, jax.Array]:
+    def draw(key: jax.Array, shape: tuple[int, ...], hypers: Arrays, data: Any) -> Arrays:
         mean, root, variance, _ = posterior(hypers, data)
         normal_key, gamma_key = jax.random.split(key)
-        sigma2 = variance.rate / jax.random.gamma(gamma_key, variance.concentration, shape)
+        sigma2 = variance.rate / gamma(gamma_key, variance.concentration, shape)
         normal = jax.random.normal(normal_key, (*shape, len(mean)))
-        return mean + jnp.sqrt(sigma2)[..., None] * (normal @ root.T), sigma2[..., None, None]
+        named = name
+        for _ in shape:
+            named = jax.vmap(named)
+        return named(mean + jnp.sqrt(sigma2)[..., None] * (normal @ root.T), sigma2[..., None, None])
 
     def ordinate(target: Arrays, parameters: Arrays, hypers: Arrays, data: Any) -> jax.Array:
         mean, root, variance, _ = posterior(hypers, data)
@@ -91,10 +95,4 @@ def direct_draws(
             2 * variance.concentration, 2 * variance.rate[None, None], covariance
         )
 
-    return Gibbs(
-        lambda *_: (),
-        draw,
-        lambda state, drawn, *_: (state, name(*drawn), jnp.zeros(())),
-        smooth=True,
-        ordinate=ordinate,
-    )
+    return Gibbs.of_draws(draw, ordinate)

@@ -17,6 +17,7 @@ from jax.scipy import special
 from priorscope.core.density import Arrays
 from priorscope.numerics.gibbs import Gibbs
 from priorscope.numerics.small import cholesky, solve_lower, solve_upper
+from priorscope.numerics.variates import gamma
 
 MAX_DESIGN_ENTRIES = 2**26
 
@@ -142,7 +143,7 @@ def draw_noise(key: jax.Array, shape: tuple[int, ...], df: Any, size: int, count
     """Standard normal vectors, and Bartlett's factors of standard Wishart matrices."""
     normal_key, gamma_key = jax.random.split(key)
     normal = jax.random.normal(normal_key, (*shape, count + size * size))
-    chi = jnp.sqrt(2 * jax.random.gamma(gamma_key, (df - np.arange(size)) / 2, (*shape, size)))
+    chi = jnp.sqrt(2 * gamma(gamma_key, (df - np.arange(size)) / 2, (*shape, size)))
     below = jnp.tril(normal[..., count:].reshape(*shape, size, size), -1)
     return normal[..., :count], below + chi[..., None] * np.eye(size)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -32,7 +32,7 @@ class Draws(NamedTuple):
 
     z: jax.Array
     log_density: jax.Array
-    gradient: jax.Array
+    gradient: Any  # None from a sampler that needs none; the estimators then compute it
     diverging: jax.Array
     hit_wall: jax.Array  # scalar: whether a proposal left the support
     has_rival: jax.Array | bool = False  # whether a second mode is known, whose rare visits controls would hide

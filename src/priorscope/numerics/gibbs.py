@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -33,6 +34,8 @@ class Gibbs:
         natural coordinates, for Chib's estimate of the evidence. Optional.
     preferred
         False if ``method="auto"`` should take HMC wherever that can serve, as the faster route.
+    direct
+        Whether every sweep is an independent draw from the posterior.
     """
 
     start: Callable[..., Any]
@@ -41,6 +44,14 @@ class Gibbs:
     smooth: bool
     ordinate: Callable[..., jax.Array] | None = None
     preferred: bool = True
+    direct: bool = False
+
+    @classmethod
+    def of_draws(cls, draw: Callable[..., dict[str, jax.Array]], ordinate: Callable[..., jax.Array]) -> "Gibbs":
+        """A sampler of one block. ``draw`` is called as ``noise`` is, and gives the parameters themselves."""
+        return cls(
+            lambda *_: (), draw, lambda state, drawn, *_: (state, drawn, jnp.zeros(())), True, ordinate, True, True
+        )
 
 
 def sample_gibbs(
@@ -51,6 +62,9 @@ def sample_gibbs(
     Every ``thin``-th sweep is kept, after two windows of warm-up at the same thinning.
     """
     sweep = jax.vmap(lambda state, noise: gibbs.sweep(state, noise, hypers, data))
+    if gibbs.direct:
+        drawn = jax.vmap(partial(sweep, ()))(gibbs.noise(key, (chains, draws), hypers, data))[1]
+        return drawn, jnp.zeros((), bool)
     warm_windows = 2 * thin
 
     @jax.jit

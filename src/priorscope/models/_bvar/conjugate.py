@@ -157,7 +157,13 @@ def _following_the_posterior(sizes: Sizes) -> Coordinates:
         wishart = _system.log_inverse_wishart(law.df, law.df * jnp.eye(sizes.series), standard["Sigma"])
         return norm.logpdf(standard["beta"]).sum() + wishart + log_evidence(sizes, hypers, law)
 
-    return Coordinates(forward, inverse, log_joint)
+    def draw(key: jax.Array, count: int, hypers: Arrays, data: Data) -> Arrays:
+        (first, second), df = jax.random.split(key), update(sizes, hypers, data.system).df
+        bartlett = _system.draw_noise(first, (count,), df, sizes.series, 0)[1]
+        roots = jax.vmap(solve_lower, (0, None))(bartlett, jnp.sqrt(df) * np.eye(sizes.series))
+        return {"beta": jax.random.normal(second, (count, sizes.series, sizes.regressors)), "Sigma": roots.mT @ roots}
+
+    return Coordinates(forward, inverse, log_joint, draw)
 
 
 def family(sizes: Sizes, follow_posterior: bool) -> Family:
@@ -177,8 +183,7 @@ def family(sizes: Sizes, follow_posterior: bool) -> Family:
     return Family(
         partial(log_prior, sizes),
         partial(draw_prior, sizes),
-        # The draws are independent, so they are all made as the noise of a one-block sampler.
-        Gibbs(lambda *_: (), draws, lambda state, draw, *_: (state, draw, jnp.zeros(())), True, ordinate),
+        Gibbs.of_draws(draws, ordinate),
         lambda hypers: hypers["tightness"],
         closed_form=ClosedForm(
             frozenset({"beta"}),

@@ -1,7 +1,9 @@
 """A VAR's density: a family of priors, the Gaussian likelihood, and the structural quantities."""
 
+import math
+from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -53,11 +55,20 @@ class VARDensity(FunctionDensity):
             closed_form=family.closed_form,
             draw_prior=draw_prior,
         )
+        if family.coordinates and family.coordinates.draw:
+            self.draw_posterior = partial(self._draw_standard, family.coordinates.draw)
         # Samplers differentiate this, which spares them tracing the quantities.
         self._height = jax.jit(self._log_joint)
 
     def _draw_future(self, key: jax.Array, sweeps: tuple[int, ...]) -> Arrays:
         return {name: jax.random.normal(key, sweeps + shape) for name, shape in self._future.items()}
+
+    def _draw_standard(
+        self, draw: Callable[..., Arrays], key: jax.Array, shape: tuple[int, ...], hypers: Arrays, data: Data
+    ) -> jax.Array:
+        (first, second), count = jax.random.split(key), math.prod(shape)
+        standard = draw(first, count, hypers, data) | self._draw_future(second, (count,))
+        return jax.vmap(super().unconstrain, (0, None, None))(standard, hypers, data).reshape(*shape, -1)
 
     def _log_future(self, parameters: Arrays) -> Any:
         """It is no term of the prior, so power-scaling leaves it alone."""

@@ -17,7 +17,7 @@ from priorscope.numerics.small import cholesky, solve_lower, solve_upper
 MAX_DENSE_COEFFICIENTS = 48
 
 
-def sweep_noise(sizes: Sizes, key: jax.Array, shape: tuple[int, ...], hypers: Arrays, data: Data, more: int) -> Any:
+def sweep_noise(sizes: Sizes, key: jax.Array, shape: tuple[int, ...], hypers: Arrays, data: Data, more: int = 0) -> Any:
     """A standard normal for each coefficient and ``more`` besides, and Bartlett's factor for Σ."""
     df = hypers["Sigma.concentration"] + data.system.rows
     return _system.draw_noise(key, shape, df, sizes.series, sizes.series * sizes.regressors + more)

@@ -50,6 +50,7 @@ class Coordinates(NamedTuple):
     forward: Callable[[Arrays, Arrays, Data], tuple[Arrays, jax.Array]]  # the parameters, and the log Jacobian
     inverse: Callable[[Arrays, Arrays, Data], Arrays]
     log_joint: Callable[[Arrays, Arrays, Data], jax.Array] | None = None  # before the map, if that is far simpler
+    draw: Callable[..., Arrays] | None = None  # (key, count, hypers, data): posterior draws before the map
 
 
 class Family(NamedTuple):
