@@ -5,6 +5,7 @@ import latent
 import macro
 import numpy as np
 import pytest
+import regressions
 import volatile
 import zoo
 from zoo import assert_within
@@ -21,12 +22,14 @@ MODELS = [
     zoo.demand,
     *macro.MODELS,
     *latent.MODELS,
+    *regressions.MODELS,
     *(pytest.param(make, marks=slow) for make in (volatile.volatility, volatile.tvp_var, volatile.var_sv)),
 ]
 every_model = pytest.mark.parametrize("make", MODELS)
 
 # Each model under its default prior, on data in the given unit.
 IN_UNITS = {
+    **regressions.IN_UNITS,
     "linear": lambda unit: ps.models.linear("y ~ x", latent.drifting_data().dropna() * [1 / unit, unit]),
     "sur": lambda unit: ps.models.sur(zoo.ZELLNER, zoo.two_firms() * unit),
     "demand": lambda unit: ps.models.demand(zoo.households() * ([1] * 3 + [unit] * 4 + [1]), **zoo.DEMAND_COLUMNS),
@@ -45,7 +48,7 @@ WITHOUT_DEFAULTS = {"state_space", "nonlinear_state_space", "dsge", "new_keynesi
 
 
 def test_every_built_in_model_is_registered():
-    assert built_in_models().keys() == IN_UNITS.keys() | WITHOUT_DEFAULTS
+    assert built_in_models().keys() == {name.partition(",")[0] for name in IN_UNITS} | WITHOUT_DEFAULTS
 
 
 @slow

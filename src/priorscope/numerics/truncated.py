@@ -57,7 +57,7 @@ def log_mass(low: Any, high: Any) -> jax.Array:
 def _inverse_log_cdf(level: jax.Array) -> jax.Array:
     far = level < -(_FAR**2) / 2
     target = -2 * (jnp.minimum(level, -(_FAR**2) / 2) + LOG_ROOT_TWO_PI)
-    depth = jnp.sqrt(target)
+    depth = jnp.sqrt(target - jnp.log(target))
     for _ in range(3):
         depth = jnp.sqrt(target + 2 * jnp.log(_mills_series(depth)))
     return jnp.where(far, -depth, ndtri(jnp.exp(level).clip(1e-300, 1 - 1e-16)))
