@@ -16,6 +16,7 @@ BENCHMARKS = {
     "B8": "first_answer",
     "flip": "flip",
     "lindley": "lindley",
+    "regression": "regression",
     "var": "var",
     "state-space": "state_space",
     "volatility": "volatility",

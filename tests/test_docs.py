@@ -11,6 +11,8 @@ PAGES = [
     "docs/claims.md",
     "docs/existing-fits.md",
     "docs/models.md",
+    "docs/regression.md",
+    "docs/limited.md",
     "docs/choosing.md",
     "docs/comparing.md",
     "docs/predicting.md",

@@ -23,7 +23,11 @@ CASES = {
     "laplace": ("linear", VARIANCE, {"coefficient_prior": "laplace"}),
     "ssvs": ("linear", VARIANCE | {"inclusion_probability": 0.3, "spike_scale": 0.05}, {"coefficient_prior": "ssvs"}),
     "horseshoe": ("linear", VARIANCE | {"tightness.scale": 0.5}, {"coefficient_prior": "horseshoe"}),
-    "restricted": ("linear", VARIANCE, {"conjugate": True, "restrictions": ["x > 0", "w > -0.5", "x + w < 1.5"]}),
+    "restricted": (
+        "linear",
+        VARIANCE,
+        {"conjugate": True, "weights": "weight", "restrictions": ["x > 0", "w > -0.5", "x + w < 1.5"]},
+    ),
     "probit": ("probit", {}, {"restrictions": ["0 < x < 1"]}),
     "logit": ("logit", {}, {}),
     "ordered": ("ordered_probit", {"centred_cut.scale": 1.5}, {}),
@@ -40,12 +44,12 @@ def test_sweeps_from_the_truth_are_exchangeable_with_it(case):
     model = make(formula, DATA, prior=FIRM | prior, **options)
     # A cut prior is drawn from by rejection.
     uncut = make(formula, DATA, prior=FIRM | prior, **options | {"restrictions": ()})
-    density, outcomes, hypers = model.density, model.outcomes(), model.origin[1]
+    density, outcomes = model.density, model.outcomes()
 
     def pair(seed):
         keys = jax.random.split(jax.random.key(seed), 3)
-        rows = jax.tree.map(jnp.asarray, outcomes.data)
-        truth = uncut.density.draw_parameters(keys[0], uncut.origin[1], None)
+        rows, hypers = jax.tree.map(jnp.asarray, (outcomes.data, model.origin[1]))
+        truth = uncut.density.draw_parameters(keys[0], jax.tree.map(jnp.asarray, uncut.origin[1]), None)
         rows = rows._replace(y=outcomes.law.simulate(keys[1], truth, hypers, rows))
         data = jax.tree.map(jnp.asarray, model.data)._replace(rows=rows, system=None)
         noise = density.gibbs.noise(keys[2], (SWEEPS,), hypers, data)
@@ -60,7 +64,7 @@ def test_sweeps_from_the_truth_are_exchangeable_with_it(case):
 
     with jax.enable_x64(True):
         seeds = np.arange(COUNT * (6 if "restrictions" in options else 1))
-        truths, draws = jax.device_get(jax.jit(lambda seeds: jax.lax.map(pair, seeds))(seeds))
+        truths, draws = jax.device_get(jax.jit(lambda seeds: jax.lax.map(pair, seeds, batch_size=200))(seeds))
     inside = np.isfinite(truths[:, -1])
     assert inside.sum() > 0.5 * COUNT
     for truth, draw in zip(truths[inside].T, draws[inside].T, strict=True):

@@ -114,7 +114,8 @@ class Restricted(Coefficients):
         beta, bounds = parameters["beta"], self._bounds(hypers)
         inside = jnp.all(self._matrix @ beta + 1e-14 * np.abs(self._matrix) @ jnp.abs(beta) >= bounds)
         inside &= jnp.all(self._intervals.feasibility @ bounds < 0)
-        return {"beta": jnp.where(inside, jnp.sum(super().log_prior(parameters, hypers, data)["beta"]) - mass, -np.inf)}
+        # The mass stays outside the ``where``, or its derivative would be worked out anew for every draw.
+        return {"beta": jnp.where(inside, jnp.sum(super().log_prior(parameters, hypers, data)["beta"]), -np.inf) - mass}
 
     def draw(self, key: jax.Array, earlier: Arrays, hypers: Arrays, data: Data) -> Arrays:
         raise NotImplementedError
