@@ -101,7 +101,7 @@ def test_koops_restricted_regression():
     restrictions = ["lotsize > 5", "bedrooms > 2500", "bathrooms > 5000", "stories > 5000"]
     model = linear(WINDSOR, ps.datasets.windsor(), KOOP_CONJUGATE, True, restrictions=restrictions)
     found = ps.sensitivity(model, ["mean(beta)", "log_evidence"], draws=16384).data
-    errors = np.hypot(found["mcse"][:5], [2.9, 0.0003, 0.7, 1.6, 0.9])
+    errors = np.hypot(found["mcse"].values[:5], [2.9, 0.0003, 0.7, 1.6, 0.9])
     assert_within(found["value"][:5], [-5695, 5.5007, 3583.9, 16625, 7461.9], errors)
     # The Bayes factor for a restriction is its posterior over its prior probability.
     sds = np.sqrt(stats.invgamma(2.5, scale=6.25e7).ppf((np.arange(20_000) + 0.5) / 20_000))[:, None]
