@@ -7,7 +7,7 @@ from typing import NamedTuple
 from priorscope.analyses.scales import from_natural, scale_of
 from priorscope.core.labels import top_level
 from priorscope.core.model_set import Subject
-from priorscope.core.statistics import PROBABILITIES, Statistic
+from priorscope.core.statistics import Statistic
 
 MAX_CLAIMS = 200
 _FORM = "a statistic, a comparison and a number, such as 'mean(slope) > 1' or 'P(slope > 0) >= 0.95'"
@@ -57,7 +57,8 @@ def _parse(model: Subject, text: str) -> list[Claim]:
         Claim(statistic.label + text[len(request) :], statistic, 1.0 if text[at] in ">≥" else -1.0, bound)
         for statistic in model.statistics(request)
     ]
-    if not math.isfinite(claims[0].level):
-        wanted = "strictly between 0 and 1" if claims[0].statistic.kind in PROBABILITIES else "above 0"
+    is_share = scale_of(claims[0].statistic) in ("probit", "angle")
+    if not math.isfinite(claims[0].level) or (is_share and not 0 < bound < 1):
+        wanted = "strictly between 0 and 1" if is_share else "above 0"
         raise ValueError(f"The claim {text!r} is decided by its bound alone. Give one {wanted}.")
     return claims

@@ -16,6 +16,7 @@ from priorscope.analyses.text import number, table, with_error
 from priorscope.core.checks import between
 from priorscope.core.model import Model, require_model
 from priorscope.core.runtime import float64
+from priorscope.core.statistics import LOG_EVIDENCE
 from priorscope.engine.constants import levels, require_constant_mass
 from priorscope.engine.question import Question
 from priorscope.engine.run import engine, make_plan
@@ -97,6 +98,7 @@ class EmpiricalBayes(Result):
                 table(["hyperparameter", "baseline", "low", "high", "optimum", "width", ""], rows, "<>>>>><"),
                 "",
                 "± is numerical error. width: the estimate's statistical error, from the evidence's curvature.",
+                *(f"Note: {note}" for note in data.attrs["notes"].splitlines()),
             ]
         )
 
@@ -121,14 +123,14 @@ def empirical_bayes(
     precision
         The Monte Carlo error to aim for in each log evidence.
     """
-    parsed = require_model(model, "empirical_bayes").statistics("log_evidence")
+    require_model(model, "empirical_bayes").require_bayes_factors()
     effort = Precision(between(precision, "precision", 0))
     if not isinstance(hypers, Mapping):
         entries, ruler = select_hypers(model, hypers)[0], Ruler(model)
         reach = np.array([_LOG_REACH if ruler.is_log(at) else _REACH for at in entries])
         hypers = ruler.box(entries, -reach, reach)
     chart = read_region(model, hypers)
-    plan, region = make_plan(model, Question(parsed, chart.directions), method), chart.region
+    plan, region = make_plan(model, Question((LOG_EVIDENCE,), chart.directions), method), chart.region
     require_constant_mass(model, [at for direction in chart.directions for at in direction])
     fits: list[Estimates] = []
 

@@ -1,4 +1,7 @@
-"""The scales on which statistics are emulated: probit for probabilities, log for spreads, else their own."""
+"""The scales on which statistics are emulated: probit for probabilities, log for spreads, else their own.
+
+The mean p of a 0/1 quantity takes the angle 2 arcsin √p, on which its unit, the sd √(p(1 − p)), is 1 everywhere.
+"""
 
 import math
 from dataclasses import replace
@@ -15,17 +18,23 @@ JUDGED_PROBIT = -special.ndtri(PROBABILITY_FLOOR)
 
 
 def scale_of(statistic: Statistic) -> str:
+    if statistic.binary and statistic.kind == "mean":
+        return "angle"
     return {"probability": "probit", "model_probability": "probit", "sd": "log", "var": "log"}.get(
         statistic.kind, "linear"
     )
 
 
 def to_natural(scale: str, emulated: np.ndarray) -> np.ndarray:
+    if scale == "angle":
+        return np.sin(np.clip(emulated, 0, math.pi) / 2) ** 2
     return special.ndtr(emulated) if scale == "probit" else np.exp(emulated) if scale == "log" else emulated
 
 
 @np.errstate(divide="ignore", invalid="ignore")
 def from_natural(scale: str, value: Any) -> np.ndarray:
+    if scale == "angle":
+        return 2 * np.arcsin(np.sqrt(value))
     return special.ndtri(value) if scale == "probit" else np.log(value) if scale == "log" else np.asarray(value)
 
 
@@ -78,6 +87,9 @@ def to_emulated(statistics: tuple[Statistic, ...], estimates: Estimates) -> tupl
             odds = next(guides)
             y[:, at], noise[:, at] = _probit_of_odds(estimates.estimate[:, odds], estimates.covariance[:, odds])
             continue
+        if scale == "angle":
+            y[:, at], noise[:, at] = _angle(y[:, at], noise[:, at])
+            continue
         emulated = from_natural(scale, value)
         rate = 1 / value if scale == "log" else math.sqrt(2 * math.pi) * np.exp(emulated**2 / 2)
         bend = rate**2 * (-1.0 if scale == "log" else emulated)
@@ -93,6 +105,13 @@ def to_emulated(statistics: tuple[Statistic, ...], estimates: Estimates) -> tupl
     y[doubtful, :, 1:] = np.nan
     noise[doubtful, :, 0, 0] += unit[doubtful] ** 2
     return y, noise, unit
+
+
+def _angle(y: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The angle's slope is infinite at 0 and 1, so it is taken no nearer to them than the value's own error."""
+    share = y[:, 0].clip(0, 1)
+    rate = np.maximum(share * (1 - share), np.sqrt(noise[:, 0, 0]) + 1e-12) ** -0.5
+    return transform(y, noise, from_natural("angle", share), rate, rate**3 * (share - 0.5))
 
 
 def _probit_of_odds(y: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

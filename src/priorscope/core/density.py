@@ -14,7 +14,7 @@ from numpyro.distributions.transforms import Transform
 
 from priorscope.core.runtime import once
 from priorscope.numerics.gibbs import Gibbs
-from priorscope.numerics.marginals import ClosedForm
+from priorscope.numerics.marginals import ClosedForm, Moments
 
 Arrays = dict[str, jax.Array]
 
@@ -25,6 +25,18 @@ class Evaluation(NamedTuple):
     log_prior: jax.Array
     log_likelihood: jax.Array
     values: Arrays  # every parameter and quantity
+
+
+class Indicators(NamedTuple):
+    """A vector of 0/1 parameters, which ``z`` holds as they are. No quantity may depend on the prior, given ``z``.
+
+    ``collapse(indicators, hypers, data)`` integrates the other parameters out. It returns the log joint density of
+    the indicators and the data and, for the indicators and any other quantities, ``Moments`` given only a part of
+    the draw. Statistics are averaged over these, in place of the draws (Rao-Blackwellisation).
+    """
+
+    name: str
+    collapse: Callable[[jax.Array, Arrays, Any], tuple[jax.Array, Mapping[str, Moments]]]
 
 
 class Density(ABC):
@@ -39,6 +51,7 @@ class Density(ABC):
     gibbs: Gibbs | None = None
     closed_form: ClosedForm | None = None
     estimated = False  # whether the likelihood is only a simulated estimate, which no sampler but ``gibbs`` can use
+    indicators: Indicators | None = None  # with these, too, only ``gibbs`` can sample, and gradients mean nothing
     normalised: bool | None = None  # whether the prior's mass is the same at all hyperparameters, if that is known
 
     def __init__(self, shapes: Mapping[str, tuple[int, ...]]) -> None:

@@ -208,6 +208,8 @@ def with_hyperpriors(model: Model, laws: Mapping[str, Any]) -> Model:
         raise ValueError(f"Give priors by label, such as {{'beta.scale': dist.HalfNormal(1)}}; got {laws!r}.")
     if model.density.estimated:
         raise ValueError("This model's likelihood is only estimated, and its sampler takes no further parameters.")
+    if model.density.indicators:
+        raise ValueError("This model has discrete parameters, and its sampler takes no further ones. Use ps.manifold.")
     hyperpriors, old = [_read(model, label, law) for label, law in laws.items()], model.space
     entries = np.concatenate([each.entries for each in hyperpriors])
     if len(set(entries)) < len(entries):

@@ -79,12 +79,14 @@ class Block:
     """A named array with coordinate names on each axis.
 
     ``pattern`` says which entries of the last two axes are distinct: all of them, one per symmetric
-    pair, or the lower triangle. A ragged array is a vector whose coordinates are tuples of names.
+    pair, or the lower triangle. A ragged array is a vector whose coordinates are tuples of names. The entries of a
+    ``binary`` array are 0 or 1.
     """
 
     name: str
     axes: tuple[Sequence[str] | Sequence[tuple[str, ...]] | range, ...] = ()
     pattern: Pattern = "full"
+    binary: bool = False
 
     @classmethod
     def of_shape(

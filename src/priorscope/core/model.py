@@ -268,6 +268,10 @@ class Model:
             raise ValueError("This model's likelihood is only estimated, so it has no evidence. Leave that out.")
         self.require_proper_prior("there is no evidence")
 
+    def require_bayes_factors(self) -> None:
+        """Refuse a model whose priors cannot be weighed against one another, for which a constant may cancel."""
+        self.require_evidence()
+
     @float64()
     def require_proper_prior(self, consequence: str) -> None:
         """Refuse a prior whose density does not fall off along some unconstrained coordinate."""

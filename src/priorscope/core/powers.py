@@ -72,6 +72,8 @@ def with_powers(definition: Definition, theta: np.ndarray, sites: str | Iterable
     inner, space = definition.density, definition.space
     if inner.estimated:
         raise ValueError("This model's likelihood is only estimated, so it cannot be powered. Use ps.sensitivity.")
+    if inner.indicators:
+        raise ValueError("This model has discrete parameters, so it cannot be powered. Use ps.sensitivity.")
     hypers = space.unflatten(theta)
     flow = Dataflow(inner.prior_terms, inner.split(definition.start), hypers, definition.data)
     names = list(flow.outputs)

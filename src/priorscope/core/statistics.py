@@ -19,6 +19,8 @@ PROBABILITIES = ("probability", "model_probability")
 MAX_STATISTICS = 100_000
 # Errors in a probability are judged on the probit scale within this distance of 0 and 1.
 PROBABILITY_FLOOR = 0.001
+# As a unit, the sd of a 0/1 quantity is no smaller than it is there.
+BINARY_SD_FLOOR = math.sqrt(PROBABILITY_FLOOR * (1 - PROBABILITY_FLOOR))
 
 _KINDS: dict[str, Kind] = {
     "mean": "mean",
@@ -42,6 +44,7 @@ class Statistic:
     level: float = 0.0  # a quantile's probability, or a probability's threshold
     comparison: str = ""
     models: tuple[int, ...] = ()  # places in a set of models
+    binary: bool = False  # whether the quantity is 0 or 1
 
 
 LOG_EVIDENCE = Statistic("log_evidence", "log_evidence")
@@ -61,7 +64,9 @@ def means_of(blocks: Sequence[Block]) -> tuple[Statistic, ...]:
     """The mean of every distinct entry."""
     _check_count(sum(len(block.distinct) for block in blocks))
     return tuple(
-        Statistic(f"mean({block.label(at)})", "mean", block.name, int(at)) for block in blocks for at in block.distinct
+        Statistic(f"mean({block.label(at)})", "mean", block.name, int(at), binary=block.binary)
+        for block in blocks
+        for at in block.distinct
     )
 
 
@@ -103,12 +108,12 @@ def _parse(request: str, quantities: Mapping[str, Block]) -> list[Statistic]:
     block, index = resolve(name, quantities, "quantity")
     kind = _KINDS[call[1]]
     if index is not None or not block.axes:
-        return [Statistic(request, kind, block.name, index or 0, level, comparison)]
+        return [Statistic(request, kind, block.name, index or 0, level, comparison, binary=block.binary)]
     _check_count(math.prod(block.shape))
     start = request.index(name, call.start(2))
     before, after = request[:start], request[start + len(name) :]
     return [
-        Statistic(before + block.label(at) + after, kind, block.name, at, level, comparison)
+        Statistic(before + block.label(at) + after, kind, block.name, at, level, comparison, binary=block.binary)
         for at in range(math.prod(block.shape))
     ]
 

@@ -94,7 +94,7 @@ def within_sample(
     loo, shapes = _smoothed(terms)
     refitted, refit_error = np.zeros(len(loo), bool), 0.0
     doubtful = np.flatnonzero(shapes > MAX_PARETO_K)
-    if 0 < len(doubtful) <= MAX_REFITS and model.density.size <= MAX_DENSE:
+    if 0 < len(doubtful) <= MAX_REFITS and model.density.size <= MAX_DENSE and not model.density.indicators:
         # Leaving an observation out divides the evidence by just its predictive density.
         variants = np.append(-1.0, kept[doubtful])[:, None]
         level, error = levels(log_constants(leaving_out(model, outcomes, z[0]), variants, seed, progress))

@@ -119,20 +119,16 @@ class Reducer:
         if len(self._origin):
             derivatives, score_sd = self._derivatives(point, draws, integrands, controls, basis, weights, scale)
             expectations = jnp.concatenate([expectations, derivatives], axis=-1)
-        replicates = _linearise(
+        replicates = linearise(
             lambda means: layout.statistics(means, centre, scale, integrands.thresholds), expectations[:, :-1]
         )
         if len(self._evidence):
             columns = self._log_evidence(point, draws, data, key, expectations[:, -1])
             replicates = replicates.at[:, self._evidence].set(columns[:, None])
 
-        estimate = replicates.mean(0)
-        deviations = (replicates - estimate) / math.sqrt(len(z) * (len(z) - 1))
+        estimate, variance = pool(replicates, covariance=self._question.covariance)
         if len(self._origin):
             estimate = estimate.at[:, 1:].add(jnp.where(self._estimable(point, z, unwalled), 0.0, np.nan))
-        variance = (
-            jnp.einsum("bsi,bsj->sij", deviations, deviations) if self._question.covariance else (deviations**2).sum(0)
-        )
         squares = _per_batch(stein.controlled_squares(standard, controls), z).mean(1)
         sd = jnp.where(constant, 0.0, scale * jnp.sqrt(squares.mean(0).clip(0.25, 4.0)))[layout.column]
         sd_noise = squares.var(0)[layout.column] / (4 * (len(z) - 1))
@@ -292,7 +288,14 @@ def _per_batch(folded: jax.Array, like: jax.Array) -> jax.Array:
     return folded.reshape(*like.shape[:2], folded.shape[-1])
 
 
-def _linearise(statistics: Callable[[jax.Array], jax.Array], expectations: jax.Array) -> jax.Array:
+def pool(replicates: jax.Array, *, covariance: bool) -> tuple[jax.Array, jax.Array]:
+    """The mean over batches of (batches, statistics, columns), and its variance or its covariance across columns."""
+    estimate = replicates.mean(0)
+    deviations = (replicates - estimate) / math.sqrt(len(replicates) * (len(replicates) - 1))
+    return estimate, jnp.einsum("bsi,bsj->sij", deviations, deviations) if covariance else (deviations**2).sum(0)
+
+
+def linearise(statistics: Callable[[jax.Array], jax.Array], expectations: jax.Array) -> jax.Array:
     """Per-batch statistics and derivatives from (batches, integrands, 1 + directions), by the delta method."""
 
     def chain_rule(columns: jax.Array) -> jax.Array:

@@ -1,5 +1,6 @@
 """Answer a question from a model's closed form."""
 
+import math
 from typing import Any
 
 import jax
@@ -7,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from priorscope.core.model import Model
+from priorscope.core.statistics import Statistic
 from priorscope.engine.question import Answer, Question
 from priorscope.numerics.marginals import quantile
 
@@ -17,6 +19,15 @@ def has_exact_answer(model: Model, question: Question) -> bool:
     return bool(form and question.statistics and question.evidence == "auto") and all(
         form is not None and form.answers(statistic.kind, statistic.quantity) for statistic in question.statistics
     )
+
+
+def _take(law: Any, entries: np.ndarray) -> Any:
+    return law(entries) if callable(law) else jax.tree.map(lambda array: array.reshape(-1)[entries], law)
+
+
+def _threshold(statistic: Statistic) -> float:
+    """Just below the level, if an atom there belongs to the upper side. XLA would flush a subnormal gap to zero."""
+    return statistic.level - (statistic.comparison in (">=", "<")) * max(math.ulp(statistic.level), 1e-300)
 
 
 def exact_answer(model: Model, question: Question, theta: jax.Array, data: Any) -> Answer:
@@ -38,11 +49,12 @@ def exact_answer(model: Model, question: Question, theta: jax.Array, data: Any) 
                 continue
             entries = np.array([statistic.index for statistic in statistics])
             levels = jnp.array([statistic.level for statistic in statistics])
-            marginal = jax.tree.map(lambda array, entries=entries: array.reshape(-1)[entries], marginals[name])
+            marginal = _take(marginals[name], entries)
             if kind == "quantile":
                 value = quantile(marginal, levels)
             elif kind == "probability":
-                value = marginal.tail(levels, np.array([">" in statistic.comparison for statistic in statistics]))
+                upper = np.array([">" in statistic.comparison for statistic in statistics])
+                value = marginal.tail(jnp.array(list(map(_threshold, statistics))), upper)
             else:
                 value = marginal.mean() if kind == "mean" else marginal.variance() ** (0.5 if kind == "sd" else 1)
             values, sds = values.at[rows].set(value), sds.at[rows].set(jnp.sqrt(marginal.variance()))

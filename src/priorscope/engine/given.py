@@ -58,7 +58,8 @@ def adopt(model: Model, parameters: dict[str, np.ndarray], diverging: np.ndarray
         draws = draws._replace(diverging=diverging[:, first:], has_rival=jnp.zeros((), bool))
         # Stein's identities hold for draws of the right posterior, unless it has a wall or a step.
         plausible = identity_holds(in_batches(z), in_batches(draws.gradient)) | draws.hit_wall
-        return draws, mixing(draws), plausible | has_jump(log_density, z, footprint), shown
+        found = mixing(draws, atoms=bool(density.indicators))
+        return draws, found, plausible | has_jump(log_density, z, footprint), shown
 
     program = kept_program(model, "adopt", examine)
     draws, found, plausible, shown = jax.device_get(program(parameters, diverging, model.theta, model.data))

@@ -71,14 +71,14 @@ class Layout:
             parts.append((values**2, *stein.control_square(values, controls.take(columns)), 2 * values))
         thresholds = jnp.zeros(0)
         if len(self._tails):
-            natural, events = self._events(raw)
+            natural, events = self.events(raw)
             thresholds, values = ((natural - centre[self._tails]) / scale[self._tails], standard[..., self._tails])
             controlled = stein.control_tail(events, values, thresholds, controls.take(self._tails))
             parts.append((events, *controlled, _smoothed_delta(values, thresholds)))
         plain, series, field, rate = (jnp.concatenate(part, axis=-1) for part in zip(*parts, strict=True))
         return Integrands(plain, series, field, rate, thresholds)
 
-    def _events(self, raw: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def events(self, raw: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Thresholds in natural units, and the indicators of lying above them."""
         thresholds = jnp.asarray(self._levels[self.probabilities])
         if len(self.quantiles):

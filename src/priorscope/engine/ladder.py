@@ -52,6 +52,8 @@ def _obstacle(method: str, model: Model, question: Question, estimator: str) -> 
         return None if density.gibbs else "it has no sampler of its own; model.with_blocks builds one"
     if density.estimated:
         return "its likelihood is only estimated, which needs its own sampler"
+    if density.indicators:
+        return "it has discrete parameters, which need its own sampler"
     if density.size > MAX_DENSE and method not in _ANY_SIZE:
         return f"it has {density.size:,} parameters, and this method's dense matrices stop at {MAX_DENSE}"
     return None

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from priorscope.core.model import Model
 from priorscope.engine.estimators import Reducer
 from priorscope.engine.exact import exact_answer
+from priorscope.engine.indicators import IndicatorReducer
 from priorscope.engine.ladder import APPROXIMATIONS, MAX_DENSE, Rung
 from priorscope.engine.question import Question
 from priorscope.engine.samplers import Job, Posterior
@@ -81,7 +82,7 @@ class Plan:
             draws = sample(posterior, *inputs)
             if inputs:
                 draws = draws._replace(has_rival=inputs[0].has_rival, rival=inputs[0].rival.mean)
-            return draws, mixing(draws)
+            return draws, mixing(draws, atoms=bool(self.model.density.indicators))
 
         return [*stages, self._stage("sample", (method, self.draws, identity), needs, diagnosed)]
 
@@ -106,7 +107,8 @@ class Plan:
         """The stage from draws to an answer."""
 
         def reduce(job: Job, data: Any, sampled: tuple[Draws, Mixing]) -> Any:
-            reducer = Reducer(self.model, self.question, self.estimator)
+            kind = IndicatorReducer if self.model.density.indicators else Reducer
+            reducer = kind(self.model, self.question, self.estimator)
             return reducer(sampled[0], job.theta, data[0], job.stream(2))
 
         identity = (self.question, self.estimator, self.model.derived, self.chains, self.draws)

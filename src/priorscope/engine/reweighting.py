@@ -39,7 +39,7 @@ class Reweighter:
         make_plan(target, Question(statistics), "auto", "auto", *given.shown.shape[:2])
         self._usable = (
             given.converged
-            and not (given.draws.hit_wall or given.draws.has_rival)
+            and not (given.draws.hit_wall or given.draws.has_rival or target.density.indicators)
             and given.model.density.shapes == target.density.shapes
             and all(statistic.kind != "log_evidence" for statistic in statistics)
         )

@@ -51,7 +51,7 @@ def make_plan(
             f"{MAX_JACOBIAN_ENTRIES:,} entries. Name fewer statistics or hyperparameters."
         )
     needs_normal = question.select("log_evidence") and not (model.density.closed_form and question.evidence == "auto")
-    if needs_normal and model.density.size > MAX_BRIDGED:
+    if needs_normal and not model.density.indicators and model.density.size > MAX_BRIDGED:
         raise ValueError(
             f"The evidence is estimated against a normal with a full covariance, for up to {MAX_BRIDGED:,} parameters. "
             f"This model has {model.density.size:,}."

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from priorscope.core.statistics import PROBABILITY_FLOOR, in_units, statistic_units
+from priorscope.core.statistics import BINARY_SD_FLOOR, PROBABILITY_FLOOR, in_units, statistic_units
 from priorscope.engine.question import Answer, Question
 from priorscope.numerics.chains import BATCHES, Mixing
 
@@ -158,7 +158,8 @@ class Tally:
         return np.any(variance > MAX_ROUND_LOG_ERROR**2, axis=1)
 
     def _units(self) -> np.ndarray:
-        return statistic_units(self._kinds, self._mean[..., 0], self._per_round(self._sd))
+        least = [BINARY_SD_FLOOR * statistic.binary for statistic in self._question.statistics]
+        return statistic_units(self._kinds, self._mean[..., 0], np.maximum(self._per_round(self._sd), least))
 
     def _unit_error(self, unit: np.ndarray, mcse: np.ndarray) -> np.ndarray:
         """The relative error of each unit: a power of the sd, or the normal density at a probit."""

@@ -1,5 +1,6 @@
 """Built-in models. Each takes a data frame, and ``prior={...}`` over defaults that follow the data's units."""
 
+from priorscope.models._bma.model import BMA, bma
 from priorscope.models._bvar.model import BVAR, bvar
 from priorscope.models._demand import Demand, demand
 from priorscope.models._dsge import DSGE, dsge
@@ -14,11 +15,13 @@ from priorscope.models._tvp_var import tvp_var, var_sv
 from priorscope.models._volatility import stochastic_volatility
 
 __all__ = [
+    "BMA",
     "BVAR",
     "DSGE",
     "Demand",
     "NonlinearStateSpace",
     "StateSpace",
+    "bma",
     "bvar",
     "demand",
     "dsge",

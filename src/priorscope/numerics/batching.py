@@ -20,7 +20,7 @@ def in_steps(items: Any, footprint: int) -> Any:
     return jax.tree.map(lambda array: array.reshape(len(array) // length, length, *array.shape[1:]), items)
 
 
-def over_rows(fn: Callable[..., Any], footprint: int, *arrays: jax.Array) -> Any:
+def over_rows(fn: Callable[..., Any], footprint: int, *arrays: Any) -> Any:
     """``vmap(fn)(*arrays)``, a step at a time."""
     results = jax.lax.map(lambda step: jax.vmap(fn)(*step), in_steps(arrays, footprint))
     return jax.tree.map(lambda array: array.reshape(len(arrays[0]), *array.shape[2:]), results)

@@ -77,13 +77,18 @@ def probed_draws(log_density: LogDensity, z: jax.Array, footprint: int) -> Draws
     return with_gradients(log_density, z, has_wall(log_density, z, footprint), footprint)
 
 
-def mixing(draws: Draws) -> Mixing:
-    """Diagnose one prior's chains. The times are NaN if any draw or density is not finite."""
+def mixing(draws: Draws, *, atoms: bool = False) -> Mixing:
+    """Diagnose one prior's chains. The times are NaN if any draw or density is not finite.
+
+    If the posterior has ``atoms``, a coordinate that keeps one value in all chains is not taken for stuck.
+    """
     centred = draws.z - draws.z.mean((0, 1))
     series = in_batches(jnp.concatenate([centred, jnp.abs(centred), draws.log_density[..., None]], axis=-1))
     series = series - series.mean((0, 1))
     # A constant series has mixed only if it is the density: a flat posterior has one.
     variance = (series**2).mean((0, 1)).at[-1].add(1e-12)
+    if atoms:
+        variance += jnp.append(jnp.tile(jnp.ptp(draws.z, axis=(0, 1)) == 0, 2), False)
     batch_means = series.mean(1)
     half_means = batch_means.reshape(2 * len(draws.z), -1, series.shape[-1]).mean(1)
 

@@ -73,6 +73,19 @@ def log_mean(log_terms: jax.Array, batches: int) -> jax.Array:
 def bridge(log_density: LogDensity, draws: Draws, key: jax.Array, footprint: int) -> jax.Array:
     """Meng and Wong's (1996) optimal bridge."""
     (posterior, proposal), _, _, batches = _sides(log_density, draws, key, footprint)
+    return _bridge(posterior, proposal, batches)
+
+
+def binary_bridge(log_mass: LogDensity, draws: jax.Array, key: jax.Array, batches: int, footprint: int) -> jax.Array:
+    """The same for 0/1 vectors, shaped (folds, n, size), against independent coins with the next fold's shares."""
+    shares = (jnp.roll(draws, -1, axis=0).sum(1, keepdims=True) + 0.5) / (draws.shape[1] + 1)
+    both = jnp.stack([draws, jax.random.bernoulli(key, shares, draws.shape).astype(draws.dtype)])
+    ratios = bounded_map(log_mass, both, footprint) - jnp.log(jnp.where(both > 0, shares, 1 - shares)).sum(-1)
+    return _bridge(ratios[0].ravel(), ratios[1].ravel(), batches)
+
+
+def _bridge(posterior: jax.Array, proposal: jax.Array, batches: int) -> jax.Array:
+    """From the log of the kernel over the proposal, at draws of each."""
 
     def refine(_: jax.Array, level: jax.Array) -> jax.Array:
         return level + jnp.log(jax.nn.sigmoid(proposal - level).mean() / jax.nn.sigmoid(level - posterior).mean())

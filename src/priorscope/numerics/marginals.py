@@ -15,7 +15,9 @@ class Marginal(Protocol):
 
     def mean(self) -> jax.Array: ...
     def variance(self) -> jax.Array: ...
-    def tail(self, threshold: jax.Array, upper: Any) -> jax.Array: ...
+    def tail(self, threshold: jax.Array, upper: Any) -> jax.Array:
+        """The probability above ``threshold`` where ``upper``, and else the rest."""
+
     def along(self, position: jax.Array) -> jax.Array:
         """An increasing map from [-40, 40] onto practically all of the support."""
 
@@ -24,17 +26,21 @@ class Marginal(Protocol):
 class ClosedForm:
     """``marginals(hypers, data)`` gives the law of each name in ``covers``; ``log_evidence`` takes the same.
 
-    For a name in ``moments``, it gives ``Moments``.
+    For a name in ``moments``, it gives ``Moments``; for one in ``tails``, those and a ``tail``, but no quantile.
+    A law that is too large to hold for every entry may be given as a function of the wanted entries' flat indices.
     """
 
     covers: frozenset[str]
     marginals: Callable[[Any, Any], Mapping[str, Any]]
     log_evidence: Callable[[Any, Any], jax.Array]
     moments: frozenset[str] = frozenset()
+    tails: frozenset[str] = frozenset()
 
     def answers(self, kind: str, name: str) -> bool:
         """Whether this kind of statistic of the named quantity is exact."""
-        return kind == "log_evidence" or name in self.covers or (name in self.moments and kind in ("mean", "sd", "var"))
+        if kind == "log_evidence" or name in self.covers:
+            return True
+        return name in self.tails if kind == "probability" else kind != "quantile" and name in self.moments | self.tails
 
 
 class Moments(NamedTuple):

@@ -72,7 +72,7 @@ def check_questions(study: Study, model: Model) -> None:
             with within("[empirical_bayes]"):
                 check_labels(study.empirical_bayes, model.space.blocks)
                 read_region(model, study.empirical_bayes)
-                model.require_evidence()
+                model.require_bayes_factors()
         for name, region in study.regions.items():
             with within(f"[regions.{name}]"):
                 check_labels(region, model.space.blocks)

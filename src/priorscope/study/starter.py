@@ -105,6 +105,8 @@ def _example_claim(model: Model) -> tuple[str, str]:
     block = next(iter(model.quantities.values()))
     at = next((at for at in block.distinct if "Intercept" not in block.label(at)), block.distinct[0])
     (start, *rest), label = model.origin, block.label(at)
+    if block.binary:
+        return label, f"mean({label}) > 0.5"
     entry = once(lambda *point: model.values(*point)[block.name].ravel()[at])
     here, *far = (float(entry(start + reach * np.abs(start).clip(1.0), *rest)) for reach in (0, -3, 3))
     if min(here, *far) >= 0:
@@ -119,7 +121,7 @@ def _example_region(model: Model, quantity: str) -> dict[str, list[float]]:
     baseline = dict(zip(model.space.labels, model.theta, strict=True))
     if not {loc, scale} <= baseline.keys():
         # A VAR's coefficients have one scale for all.
-        spreads = [label for label in (scale, f"{name}.sd", "tightness", "k_Q", "k_W") if label in baseline]
+        spreads = [label for label in (scale, f"{name}.sd", "tightness", "k_Q", "k_W", "g") if label in baseline]
         return {label: [_rounded(baseline[label] / 10), _rounded(baseline[label] * 2)] for label in spreads[:1]}
     unit = model.hyper_units()[model.space.labels.index(loc)]
     return {

@@ -1,0 +1,1 @@
+"""Bayesian model averaging over the subsets of a regression's columns."""
