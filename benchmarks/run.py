@@ -14,6 +14,7 @@ BENCHMARKS = {
     "B2": "any_model",
     "B3": "demand",
     "B8": "first_answer",
+    "bma": "bma",
     "flip": "flip",
     "lindley": "lindley",
     "var": "var",

@@ -1,5 +1,6 @@
 """What every built-in model must do. Add a new model to ``MODELS`` and ``IN_UNITS``."""
 
+import averaging
 import jax
 import latent
 import macro
@@ -19,6 +20,8 @@ MODELS = [
     zoo.windsor_conjugate,
     zoo.zellner,
     zoo.demand,
+    averaging.enumerated,
+    pytest.param(averaging.sampled, marks=slow),
     *macro.MODELS,
     *latent.MODELS,
     *(pytest.param(make, marks=slow) for make in (volatile.volatility, volatile.tvp_var, volatile.var_sv)),
@@ -30,6 +33,7 @@ IN_UNITS = {
     "linear": lambda unit: ps.models.linear("y ~ x", latent.drifting_data().dropna() * [1 / unit, unit]),
     "sur": lambda unit: ps.models.sur(zoo.ZELLNER, zoo.two_firms() * unit),
     "demand": lambda unit: ps.models.demand(zoo.households() * ([1] * 3 + [unit] * 4 + [1]), **zoo.DEMAND_COLUMNS),
+    "bma": averaging.in_units,
     "bvar": lambda unit: ps.models.bvar(macro.quarters()[["infl", "tbilrate"]] * [unit, 1], 1, horizon=1),
     "local_level": lambda unit: ps.models.local_level(latent.NILE * [1, unit]),
     "local_linear_trend": lambda unit: ps.models.local_linear_trend(latent.NILE * [1, unit]),
@@ -79,8 +83,10 @@ def test_its_jacobian_agrees_with_a_saved_sweep(make, tmp_path):
 @every_model
 def test_its_sampler_agrees_with_its_density(make):
     # A model with no sampler of its own gets HMC, which a random walk then checks.
-    methods = ("auto", "hmc" if make().density.gibbs else "metropolis")
-    own, general = (ps.sensitivity(make(), method=method, draws=8192).data for method in methods)
+    method = "hmc" if make().density.gibbs else "metropolis"
+    # Neither can move indicators, whose draws are then averaged as they are.
+    second = {"estimator": "plain"} if make().density.indicators else {"method": method}
+    own, general = (ps.sensitivity(make(), draws=8192, **options).data for options in ({}, second))
     assert own["ok"]
     assert general["ok"]
     assert_within(own["value"], general["value"].values, np.hypot(own["mcse"], general["mcse"]), errors=4.5)

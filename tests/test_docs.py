@@ -15,6 +15,7 @@ PAGES = [
     "docs/comparing.md",
     "docs/predicting.md",
     "docs/state-space.md",
+    "docs/bma.md",
     "docs/dsge.md",
     "docs/volatility.md",
     "docs/tvp-var.md",

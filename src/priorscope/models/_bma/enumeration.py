@@ -1,7 +1,6 @@
 """The exact posterior, by weighing a catalogue of every model's fit. A new prior only changes the weights."""
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -14,7 +13,7 @@ from priorscope.models._bma.fits import Summary
 from priorscope.models._bma.posterior import Noise, Weigher, draw_parameters, offsets
 from priorscope.numerics.batching import over_rows
 from priorscope.numerics.gibbs import Gibbs
-from priorscope.numerics.marginals import ClosedForm
+from priorscope.numerics.marginals import ClosedForm, Moments
 
 # Keeps the sd of a certain indicator differentiable.
 _LEAST_VARIANCE = 1e-300
@@ -26,36 +25,54 @@ def log_weights(hypers: Arrays, summary: Summary) -> jax.Array:
     return Weigher.of(hypers, summary).log_weight(summary.catalogue.sizes, summary.catalogue.unexplained)
 
 
-class _Mixture(NamedTuple):
-    """Laws, along the first axis, that are ``offset + unit * x``, with x mixed over the models, along the last.
-
-    Each part of x has a mean and a variance. ``above(threshold, mean, variance)`` is the tail of one that is no atom.
-    """
+class _Atoms(NamedTuple):
+    """Quantities, along the first axis, that have one value in each model, along the last."""
 
     weights: jax.Array
-    means: jax.Array
-    variances: jax.Array
-    offset: Any = 0.0
-    unit: Any = 1.0
-    above: Callable[..., jax.Array] | None = None
+    values: jax.Array
 
     def mean(self) -> jax.Array:
-        return self.offset + self.unit * (self.means @ self.weights)
+        return self.values @ self.weights
 
     def variance(self) -> jax.Array:
-        centre = jax.lax.stop_gradient(self.means @ self.weights)[:, None]
-        return self.unit**2 * (((self.means - centre) ** 2 + self.variances) @ self.weights) + _LEAST_VARIANCE
+        return (self.values - jax.lax.stop_gradient(self.mean())[:, None]) ** 2 @ self.weights + _LEAST_VARIANCE
 
     def tail(self, threshold: jax.Array, upper: Any) -> jax.Array:
-        def one(row: tuple[jax.Array, ...]) -> jax.Array:
-            cut, upper, means, variances = row
-            above = (means > cut).astype(float)
-            if self.above:
-                above = jnp.where(variances > 0, self.above(cut, means, jnp.where(variances > 0, variances, 1)), above)
-            return jnp.where(upper, above, 1 - above) @ self.weights
+        return ((self.values > threshold[:, None]) == upper[:, None]) @ self.weights
 
-        cuts, variances = (threshold - self.offset) / self.unit, jnp.broadcast_to(self.variances, self.means.shape)
-        return jax.lax.map(one, (cuts, jnp.asarray(upper), self.means, variances))
+
+class _Coefficients(NamedTuple):
+    """Mixtures of Student's t and an atom at zero. The prior enters as factors, so no large array has a derivative."""
+
+    estimates: _Atoms  # of least squares
+    variances: jax.Array  # the same, per unit of σ²
+    sigma2: jax.Array  # its mean in each model
+    weigher: Weigher
+    is_intercept: np.ndarray
+    offset: jax.Array
+    unit: jax.Array
+
+    def mean(self) -> jax.Array:
+        return self.offset + self.unit * self.weigher.shrinkage * self.estimates.mean()
+
+    def variance(self) -> jax.Array:
+        weights = self.estimates.weights * self.sigma2
+        within = self.weigher.spread(self.variances @ weights, self.is_intercept * weights.sum())
+        return self.unit**2 * (within + self.weigher.shrinkage**2 * self.estimates.variance())
+
+    def tail(self, threshold: jax.Array, upper: Any) -> jax.Array:
+        weigher, df = self.weigher, self.weigher.rows - 1
+
+        def one(row: tuple[jax.Array, ...]) -> jax.Array:
+            cut, upper, estimates, variances, is_intercept = row
+            inside = (variances > 0) | is_intercept
+            square = jnp.where(inside, weigher.spread(variances, is_intercept), 1.0) * self.sigma2 * (df - 2) / df
+            above = _student_above((cut - weigher.shrinkage * estimates) * jax.lax.rsqrt(square), df)
+            above = jnp.where(inside, above, cut < 0)
+            return jnp.where(upper, above, 1 - above) @ self.estimates.weights
+
+        cuts = (threshold - self.offset) / self.unit
+        return jax.lax.map(one, (cuts, upper, self.estimates.values, self.variances, self.is_intercept))
 
 
 @jax.custom_jvp
@@ -72,30 +89,22 @@ def _student_slope(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     return _student_above(t, df), -density * tangents[0]
 
 
-def _marginals(hypers: Arrays, summary: Summary) -> dict[str, Callable[[np.ndarray], _Mixture]]:
+def _marginals(hypers: Arrays, summary: Summary) -> dict[str, Any]:
     assert summary.catalogue is not None
     sizes, unexplained, coefficients, variances = summary.catalogue
     weights, weigher = jax.nn.softmax(log_weights(hypers, summary)), Weigher.of(hypers, summary)
-    sigma2, df, none = weigher.variance(unexplained), summary.rows - 1, jnp.zeros(())
+    law, squares = weigher.variance(unexplained), summary.units[0] ** 2
+    sigma2 = _Atoms(weights, law.mean()[None])
 
-    def student(cut: jax.Array, mean: jax.Array, variance: jax.Array) -> jax.Array:
-        return _student_above((cut - mean) * jax.lax.rsqrt(variance * (df - 2) / df), df)
-
-    def beta(entries: np.ndarray) -> _Mixture:
-        spread = weigher.spread(variances[entries], (entries == 0)[:, None]) * sigma2.mean()
-        means = weigher.shrinkage * coefficients[entries]
-        return _Mixture(weights, means, spread, offsets(summary)[entries], summary.units[entries], student)
-
-    def repeated(values: jax.Array, entries: np.ndarray) -> jax.Array:
-        return jnp.broadcast_to(values.astype(float), (len(entries), len(values)))
+    def beta(entries: np.ndarray) -> _Coefficients:
+        estimates, scaling = _Atoms(weights, coefficients[entries]), (offsets(summary)[entries], summary.units[entries])
+        return _Coefficients(estimates, variances[entries], law.mean(), weigher, entries == 0, *scaling)
 
     return {
-        "included": lambda entries: _Mixture(weights, (variances[summary.free[entries]] > 0).astype(float), none),
+        "included": lambda entries: _Atoms(weights, (variances[summary.free[entries]] > 0).astype(float)),
         "beta": beta,
-        "sigma2": lambda entries: _Mixture(
-            weights, repeated(sigma2.mean(), entries), sigma2.variance(), unit=summary.units[0] ** 2
-        ),
-        "size": lambda entries: _Mixture(weights, repeated(sizes, entries), none),
+        "sigma2": Moments(squares * sigma2.mean(), squares**2 * (sigma2.variance() + law.variance() @ weights)),
+        "size": lambda entries: _Atoms(weights, jnp.tile(sizes.astype(float), (len(entries), 1))),
     }
 
 

@@ -88,7 +88,9 @@ def _walk(fit: Fit, moves: _Moves, weigher: Weigher, summary: Summary) -> Fit:
     return jax.lax.while_loop(lambda state: state[1] < total, advance, (fit, jnp.zeros((), int)))[0]
 
 
-def _sweep(included: jax.Array, noise: tuple[_Moves, Noise], hypers: Arrays, summary: Summary) -> tuple[Any, Arrays, Any]:
+def _sweep(
+    included: jax.Array, noise: tuple[_Moves, Noise], hypers: Arrays, summary: Summary
+) -> tuple[Any, Arrays, Any]:
     """Each draw refits its model from the data's table, so rounding does not build up."""
     weigher = Weigher.of(hypers, summary)
     parameters, fit = draw_parameters(included, noise[1], weigher, summary)

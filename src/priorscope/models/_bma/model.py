@@ -121,7 +121,7 @@ def bma(
     max_size
         Rules out models with more free regressors than this. It is needed if the regressors outnumber the rows.
     search
-        ``"enumerate"`` fits every model, and ``"mc3"`` samples them. ``"auto"`` enumerates up to about 20 regressors.
+        ``"enumerate"`` fits every model, and ``"mc3"`` samples them. ``"auto"`` enumerates up to 18 regressors.
     """
     if model_prior not in _MODEL_PRIORS:
         raise unknown("model_prior", model_prior, _MODEL_PRIORS)

@@ -16,7 +16,7 @@ from priorscope.models._frames import Equation
 MAX_COLUMNS, MIN_ROWS = 1000, 6
 SEARCHES = ("auto", "enumerate", "mc3")
 # Models times coefficients, in a catalogue that is chosen for the user and in one that is asked for.
-_AUTO_ENTRIES, MAX_ENTRIES = 2**25, 2**27
+_AUTO_ENTRIES, MAX_ENTRIES = 2**23, 2**26
 
 
 def summarise(equation: Equation, always: Any, max_size: int | None, search: str) -> Summary:
