@@ -5,6 +5,7 @@ move, so dE[r]/dθ = E[∂r/∂θ] + Cov(r, s) still holds. Where the model can,
 the score of the indicators alone. Otherwise r is the draw itself, and s the score of all of it.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -101,8 +102,12 @@ class IndicatorReducer:
         reach = jnp.pad(_UNSEEN_SCORE * score_sd[layout.column], ((0, 0), (1, 0)), constant_values=1.0)
         resolution = self._unseen(raw, gaps, sd)[:, None] * reach
         sd_noise = (squares.mean(1) / jnp.where(sd > 0, sd**2, 1.0)).var(0) / (4 * (len(z) - 1))
-        found = pool(replicates, covariance=self._question.covariance)
-        return Answer(*found, resolution, sd[layout.column], sd_noise[layout.column])
+        estimate, variance = pool(replicates, covariance=self._question.covariance)
+        if len(layout.quantiles):
+            more = self._kinks(raw, slopes.whole.std((0, 1))) ** 2
+            more = jax.vmap(jnp.diag)(more) if self._question.covariance else more
+            variance = variance.at[layout.quantiles].add(more)
+        return Answer(estimate, variance, resolution, sd[layout.column], sd_noise[layout.column])
 
     def _events(self, raw: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The layout's thresholds and events, mended for quantiles next to an atom, such as a coefficient's at zero."""
@@ -125,14 +130,22 @@ class IndicatorReducer:
         is_sd = np.array([statistic.kind == "sd" for statistic in self._question.statistics])
         spread = jnp.where(is_sd, jnp.sqrt(sd**2 + share * jump**2) - sd, share * jump**2)
         unseen = (share * jump).at[layout.spreads].set(spread[layout.spreads]).at[layout.probabilities].set(share)
-        if len(layout.quantiles):
-            # A quantile that rests on an atom shows no error, though its level may be within error of the edge.
-            levels = np.array([self._question.statistics[at].level for at in layout.quantiles])
-            ends = (levels + np.outer([-3, 0, 3], np.sqrt(levels * (1 - levels) / count))).clip(0, 1)
-            ordered = jnp.sort(raw[..., layout.column[layout.quantiles]].reshape(count, -1), axis=0)
-            low, middle, high = jnp.take_along_axis(ordered, np.round(ends * (count - 1)).astype(int), axis=0)
-            unseen = unseen.at[layout.quantiles].add(jnp.where((low == middle) | (middle == high), high - low, 0) / 2)
         return unseen.at[self._evidence].set(0.0)
+
+    def _kinks(self, raw: jax.Array, score_sd: jax.Array) -> jax.Array:
+        """The further error of each quantile and its derivatives, if its level is within error of an atom's edge.
+
+        On one side it rests, with no error and no derivative, and on the other it does not.
+        """
+        layout, count = self._layout, raw[..., 0].size
+        levels = np.array([self._question.statistics[at].level for at in layout.quantiles])
+        ends = (levels + np.outer([-6, -3, 0, 3, 6], np.sqrt(levels * (1 - levels) / count))).clip(0, 1)
+        ordered = jnp.sort(raw[..., layout.column[layout.quantiles]].reshape(count, -1), axis=0)
+        lowest, low, middle, high, highest = jnp.take_along_axis(ordered, np.round(ends * (count - 1)).astype(int), 0)
+        at_edge = (low < high) & ((low == middle) | (middle == high))
+        # The quantile's slope in its level, times the most that the distribution function can move.
+        slopes = math.sqrt(count) * score_sd
+        return (at_edge * (highest - lowest) / 6)[:, None] * jnp.append(1.0, slopes)
 
     def _log_evidence(self, z: jax.Array, theta: jax.Array, data: Any, key: jax.Array, scores: jax.Array) -> jax.Array:
         """Per batch, the log of the indicators' total mass, and its gradient, which is the mean score."""
