@@ -22,6 +22,19 @@ STATISTICS = [
 ]
 TRUNCATED = {"g": 4.0, "model_size": 2.5, "concentration": 2.0}, {"always": ["d"], "max_size": 3}
 
+# Inclusion probabilities of the 41 growth regressors at g = 1681, in the file's order, and their standard errors:
+# the mean of 16 runs of BMS 0.3.5, of 100,000 steps each, made by ``sample_peer`` in benchmarks/bma.py.
+BMS = """
+0.0426 0.0564 0.0507 0.0379 0.0752 0.2100 0.7334 0.0398 0.0297 0.2109 0.9330 0.9987 0.4507 0.4658 0.5099 0.0813 0.1962
+0.1318 0.9891 0.0590 0.1273 0.0337 0.6454 0.0974 0.4540 0.4955 0.0378 0.0414 0.0774 0.0445 0.0310 0.0301 0.0922 0.1310
+0.0707 0.0659 0.0800 0.9242 0.4344 0.0482 0.1802
+"""
+BMS_ERRORS = """
+0.0011 0.0016 0.0015 0.0017 0.0026 0.0050 0.0048 0.0014 0.0011 0.0045 0.0018 0.0003 0.0046 0.0054 0.0057 0.0016 0.0036
+0.0031 0.0008 0.0021 0.0041 0.0008 0.0059 0.0023 0.0043 0.0047 0.0010 0.0013 0.0020 0.0020 0.0011 0.0012 0.0020 0.0026
+0.0015 0.0015 0.0019 0.0025 0.0044 0.0015 0.0022
+"""
+
 
 @float64()
 def sweeps(model, states, count):
@@ -111,7 +124,6 @@ def growth_model(**options):
 def test_error_bars_cover(make):
     found = misses(make(search="mc3"), make(), range(100), draws=4096)
     covered = np.abs(found) < 1.96
-    print(covered.mean(0).min(), covered.mean((0, 1)), np.median(found.std(0)), np.abs(found).max())
     assert covered.mean((0, 1)).min() > 0.93
     assert covered.mean(0).min() >= 0.85
     # Nor are they padded.
@@ -133,9 +145,27 @@ def test_quantiles_beside_and_within_an_atom_cover():
     values = np.array([abs(run["value"] - list(map(quantile, levels))) <= 1.96 * run["mcse"] for run in runs])
     runs = [run.sel(hyper="model_size") for run in runs]
     rates = np.array([abs(run["jacobian"] - slopes) <= 1.96 * run["jacobian_mcse"] for run in runs])
-    print(levels, values.mean(0), rates.mean(0))
     assert values.mean(0).min() >= 0.85
     assert rates.mean(0).min() >= 0.85
+
+
+@slow
+def test_all_growth_regressors_agree_with_bms():
+    frame = pd.read_csv(zoo.shared_file("growth_fls.csv")).drop(columns="country")
+    found = ps.sensitivity(ps.models.bma("y ~ .", frame, g=1681), "mean(included)", draws=8192).data
+    assert found["ok"]
+    peer, error = (np.array(text.split(), float) for text in (BMS, BMS_ERRORS))
+    assert_within(found["value"], peer, np.hypot(found["mcse"], error))
+
+
+@slow
+def test_saved_draws_serve_their_own_prior_and_no_other(tmp_path):
+    saved = ps.load(ps.fit(averaging.sampled()).save(tmp_path / "fit.nc"))
+    found, exact = ps.sensitivity(saved, model=averaging.sampled()).data, ps.sensitivity(averaging.enumerated()).data
+    assert found["ok"]
+    assert_within(found["jacobian"], exact["jacobian"].values, found["jacobian_mcse"])
+    with pytest.raises(ValueError, match="not from this model's posterior"):
+        ps.sensitivity(saved, model=averaging.sampled().with_prior({"g": 100}))
 
 
 @slow

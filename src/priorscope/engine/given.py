@@ -10,6 +10,7 @@ from scipy import special
 from priorscope.core.density import Arrays
 from priorscope.core.model import Model
 from priorscope.core.runtime import float64
+from priorscope.engine.indicators import conditionals_hold
 from priorscope.engine.programs import kept_program
 from priorscope.engine.question import Question
 from priorscope.engine.tally import MAX_CHAIN_TIME, MAX_DIVERGENT, Estimates, Tally
@@ -56,10 +57,11 @@ def adopt(model: Model, parameters: dict[str, np.ndarray], diverging: np.ndarray
         z = shown[:, first:]
         draws = probed_draws(log_density, z, footprint)
         draws = draws._replace(diverging=diverging[:, first:], has_rival=jnp.zeros((), bool))
+        if density.indicators:
+            return draws, mixing(draws, atoms=True), conditionals_hold(model, in_batches(z), hypers, data), shown
         # Stein's identities hold for draws of the right posterior, unless it has a wall or a step.
         plausible = identity_holds(in_batches(z), in_batches(draws.gradient)) | draws.hit_wall
-        found = mixing(draws, atoms=bool(density.indicators))
-        return draws, found, plausible | has_jump(log_density, z, footprint), shown
+        return draws, mixing(draws), plausible | has_jump(log_density, z, footprint), shown
 
     program = kept_program(model, "adopt", examine)
     draws, found, plausible, shown = jax.device_get(program(parameters, diverging, model.theta, model.data))

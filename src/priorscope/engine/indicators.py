@@ -159,5 +159,20 @@ class IndicatorReducer:
         return jnp.column_stack([levels, scores])
 
 
+def conditionals_hold(model: Model, z: jax.Array, hypers: Arrays, data: Any) -> jax.Array:
+    """Test, on (batches, n, d) draws, that each indicator and their sum average to their conditional means."""
+    assert model.density.indicators is not None
+    name, collapse = model.density.indicators
+
+    def gaps(z: jax.Array) -> jax.Array:
+        drawn = model.density.split(z)[name]
+        gap = drawn - collapse(drawn, hypers, data)[1][name].mean()
+        return jnp.append(gap, gap.sum())
+
+    means = bounded_map(gaps, z, _STEP_SHARE * z.shape[-1] ** 2).mean(1)
+    error = means.std(0) / math.sqrt(len(z) - 1) + _UNSEEN_DRAWS / z[..., 0].size
+    return jnp.all(jnp.abs(means.mean(0)) < 6 * error)
+
+
 def _centred(batches: jax.Array) -> jax.Array:
     return batches - batches.mean((0, 1))
