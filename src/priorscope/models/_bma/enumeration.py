@@ -1,6 +1,7 @@
 """The exact posterior, by weighing a catalogue of every model's fit. A new prior only changes the weights."""
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -124,8 +125,8 @@ def _noise(key: jax.Array, shape: tuple[int, ...], hypers: Arrays, summary: Summ
     sums = jnp.cumsum(jax.nn.softmax(log_weights(hypers, summary)))
     chosen = jnp.searchsorted(sums, jax.random.uniform(model_key, (count,)) * sums[-1], side="right")
     included = summary.catalogue.variances[summary.free, chosen[:, None]] > 0
-    noise = Noise.draw(key, (count,), summary)
-    draws = over_rows(lambda *draw: draw_parameters(*draw, weigher, summary)[0], summary.table.size, included, noise)
+    draw = partial(draw_parameters, weigher=weigher, summary=summary)
+    draws = over_rows(lambda *row: draw(*row)[0], summary.table.size, included, Noise.draw(key, (count,), summary))
     return jax.tree.map(lambda array: array.reshape(shape + array.shape[1:]), draws)
 
 
