@@ -1,6 +1,7 @@
 """The exact posterior, by weighing a catalogue of every model's fit. A new prior only changes the weights."""
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -118,8 +119,8 @@ CLOSED_FORM = ClosedForm(
 )
 
 
-def _noise(key: jax.Array, shape: tuple[int, ...], hypers: Arrays, summary: Summary) -> Arrays:
-    """The draws are independent, so they are all made as the noise of a sampler that has no state."""
+def _draw(key: jax.Array, shape: tuple[int, ...], hypers: Arrays, summary: Summary) -> Arrays:
+    """Independent draws: of a model, and then of its parameters."""
     assert summary.catalogue is not None
     (model_key, key), count, weigher = jax.random.split(key), math.prod(shape), Weigher.of(hypers, summary)
     sums = jnp.cumsum(jax.nn.softmax(log_weights(hypers, summary)))
@@ -130,4 +131,4 @@ def _noise(key: jax.Array, shape: tuple[int, ...], hypers: Arrays, summary: Summ
     return jax.tree.map(lambda array: array.reshape(shape + array.shape[1:]), draws)
 
 
-DIRECT_DRAWS = Gibbs(lambda *_: (), _noise, lambda state, draw, *_: (state, draw, jnp.zeros(())), smooth=False)
+DIRECT_DRAWS = replace(Gibbs.of_draws(_draw, None), smooth=False)

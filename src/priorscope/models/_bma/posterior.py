@@ -11,6 +11,7 @@ from scipy import special
 from priorscope.core.density import Arrays
 from priorscope.models._bma.fits import SINGULAR, Summary, fit_model, rows_of
 from priorscope.numerics.marginals import InverseGamma, Moments
+from priorscope.numerics.variates import gamma
 
 
 def log_model_prior(hypers: Arrays, summary: Summary) -> jax.Array:
@@ -73,7 +74,7 @@ class Noise(NamedTuple):
     def draw(cls, key: jax.Array, shape: tuple[int, ...], summary: Summary) -> "Noise":
         normal_key, gamma_key = jax.random.split(key)
         normal = jax.random.normal(normal_key, (*shape, len(summary.units)))
-        return cls(normal, jax.random.gamma(gamma_key, (summary.rows - 1) / 2, shape))
+        return cls(normal, gamma(gamma_key, (summary.rows - 1) / 2, shape))
 
 
 def draw_parameters(included: jax.Array, noise: Noise, weigher: Weigher, summary: Summary) -> tuple[Arrays, Any]:
