@@ -29,7 +29,7 @@ class Part:
 
     def constrain(self, free: Arrays, earlier: Arrays, hypers: Arrays, data: Any) -> tuple[Arrays, Any]:
         """This part's parameters from their unconstrained arrays, and the log Jacobian."""
-        parameters, log_jacobian = {name: free[name] for name in self.shapes}, 0.0
+        parameters, log_jacobian = {name: free[name] for name in self.shapes}, jnp.zeros(())
         for name, support in self.supports.items():
             transform = bijection(support, hypers)
             parameters[name] = transform(free[name])

@@ -125,7 +125,7 @@ class SpikeAndSlab(Shrinkage):
             flipped = -(jnp.log(shrink) + changes[at] * row[-1] ** 2 / shrink) / 2 > hurdles[at]
             return moments - jnp.outer(row[:-1] * (flipped * changes[at] / shrink), row), flipped
 
-        _, flipped = jax.lax.scan(flip, solved[:, :-1].T @ solved, np.arange(len(slacks)))
+        _, flipped = jax.lax.scan(flip, solved[:, :-1].T @ solved, jnp.arange(len(slacks)))
         return sds.at[chosen].set(jnp.where(flipped, other, now))
 
     def quantities(self, departures: jax.Array, hypers: Arrays) -> Arrays:

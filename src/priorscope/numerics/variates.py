@@ -14,7 +14,7 @@ from jax.scipy.special import ndtri
 def _by_rejection(key: jax.Array, shape: tuple[int, ...], propose: Callable[[jax.Array], tuple[Any, Any]]) -> jax.Array:
     """Propose whole arrays until every entry has had one accepted. ``propose`` gives values and rejections."""
 
-    def again(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+    def again(state: Any) -> Any:
         count, values, waiting = state
         proposal, rejected = propose(jax.random.fold_in(key, count))
         return count + 1, jnp.where(waiting, proposal, values), waiting & rejected

@@ -65,9 +65,12 @@ def coefficient_piece(
 def _shrunk(
     choice: Choice, beta: Block, x: np.ndarray, loc: np.ndarray, scale: np.ndarray, reach: float, data: Data
 ) -> tuple[Coefficients, Piece]:
-    terms, unshrunk = beta.axes[0], [choice.unshrunk] if isinstance(choice.unshrunk, str) else choice.unshrunk
+    terms, unshrunk = (
+        list(map(str, beta.axes[0])),
+        [choice.unshrunk] if isinstance(choice.unshrunk, str) else choice.unshrunk,
+    )
     for name in set(unshrunk) - set(terms):
-        raise unknown("term in unshrunk:", name, map(str, terms))
+        raise unknown("term in unshrunk:", name, terms)
     spared = _system.is_constant(x) | np.isin(terms, list(unshrunk))
     if spared.all():
         raise ValueError(f"coefficient_prior={choice.coefficient_prior!r} has no term to shrink.")
@@ -78,7 +81,7 @@ def _shrunk(
     if spared.any():
         names = tuple(terms[at] for at in np.flatnonzero(spared))
         defaults.insert(0, (Block("beta.loc", (names,)), REAL, loc[spared]))
-        laws.append(f"beta ~ Normal(loc, scale) for {', '.join(map(str, names))}")
+        laws.append(f"beta ~ Normal(loc, scale) for {', '.join(names)}")
     blocks = [Block(name, axes if shape else ()) for name, shape in shrinkage.positive.items()]
     blocks += [Block("included", axes)] * (kind is SpikeAndSlab)
     start = {"beta": data.start["beta"]} | shrinkage.start({block.name: value for block, _, value in own_defaults})
