@@ -67,6 +67,7 @@ def more_groups(given: Given, names: Iterable[str], seed: int) -> dict[str, xr.D
         if run.status[0] != OK:
             raise ValueError("This prior cannot be drawn from directly, and chains on it did not converge.")
     for name in wanted:
+        model = given.model.before_data() if name.startswith("prior") else given.model
         if name == "prior":
             blocks = kept_quantities(model, math.prod(shape))
             groups[name] = as_group(quantities(model, tuple(blocks), z["prior"]), blocks)

@@ -160,8 +160,9 @@ def predict(
     for at, (name, source) in enumerate(sources.items()):
         z, run = source.draws(draws, seed, progress, prior=prior)
         z = _evenly(z, min(len(z), max(_KEPT_ENTRIES // size, _LEAST_DRAWS)))
-        drawn.append(np.vstack(list(apply_law(source.model, outcomes[name], "simulate", z, seed + at))))
-        moments.append(np.array(_moments(source.model, outcomes[name], z, drawn[-1]))[:, orders[at]])
+        informed = source.model.before_data() if prior else source.model
+        drawn.append(np.vstack(list(apply_law(informed, outcomes[name], "simulate", z, seed + at))))
+        moments.append(np.array(_moments(informed, outcomes[name], z, drawn[-1]))[:, orders[at]])
         drawn[-1] = drawn[-1][:, orders[at]]
         runs.append(run)
 

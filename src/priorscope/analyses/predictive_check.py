@@ -143,7 +143,7 @@ def predictive_check(
         Source.of(model_or_fit, model, "predictive_check", approximate=True),
         whole_number(seed, "seed", 0, 2**64),
     )
-    model, outcomes = source.model, source.model.outcomes()
+    model, outcomes = source.model.before_data() if prior else source.model, source.model.outcomes()
     outcome_count(outcomes)
     if (real := outcomes.observed) is None:
         raise ValueError("The model's data hold no outcomes of the shape that it simulates, so none can be checked.")

@@ -40,6 +40,7 @@ class Definition:
     structural: frozenset[str] = frozenset()  # hyperparameters left out of the rankings
     notes: tuple[str, ...] = ()
     domains_complete: bool = False  # whether ``space`` alone decides which priors are valid
+    unseen: Any = None  # ``data`` as it is before the outcomes are seen, if quantities are drawn given those
 
     def fault(self, theta: np.ndarray) -> str | None:
         """Why θ is not a valid prior, if it is not."""

@@ -245,10 +245,17 @@ class Model:
 
     def values(self, z: jax.Array, hypers: Arrays, data: Any, seed: jax.Array | None = None) -> Arrays:
         """Every quantity at one unconstrained point. Predictions take the noise of the point ``seed``."""
-        values = dict(self.density.evaluate(z, hypers, data).values)
+        seed = z if seed is None else seed
+        values = dict(self.density.values(z, hypers, data, seed))
         for name, fn in self.derived:
-            values[name] = jnp.asarray(fn(dict(values), z if seed is None else seed, hypers), z.dtype)
+            values[name] = jnp.asarray(fn(dict(values), seed, hypers), z.dtype)
         return values
+
+    def before_data(self) -> Self:
+        """The model for use at draws of its prior, where quantities must not learn from the outcomes."""
+        model = copy.copy(self)
+        model.data = self.data if self.definition.unseen is None else self.definition.unseen
+        return model
 
     def statistics(self, requests: str | Iterable[str] | None = None) -> tuple[Statistic, ...]:
         """Parse statistics. The default is the mean of every parameter and headline quantity."""

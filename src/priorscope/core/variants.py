@@ -59,11 +59,13 @@ def _variant(model: Model, key: Any, parts: Parts, start: np.ndarray, data: Any)
 
 def leaving_out(model: Model, outcomes: Outcomes, start: np.ndarray) -> Model:
     """The posterior without the observation whose place is the variant; with all of them at -1."""
-    density, log_terms = model.density, outcomes.law.require("log_terms")
+    density, log_terms, dependent = model.density, outcomes.law.require("log_terms"), outcomes.dependent
 
     def parts(z: jax.Array, variant: jax.Array, data: Any) -> tuple[jax.Array, jax.Array]:
-        log_prior, _, values = density.evaluate(z, *data[:2])
+        log_prior, log_likelihood, values = density.evaluate(z, *data[:2])
         terms = log_terms(values, data[0], data[2])
+        if dependent:
+            return log_prior, log_likelihood - jnp.where(jnp.arange(len(terms)) == variant, terms, 0.0).sum()
         return log_prior, jnp.where(jnp.arange(len(terms)) == variant, 0.0, terms).sum()
 
     return _variant(model, ("leaving out", log_terms), parts, start, (*model.origin[1:], outcomes.data))

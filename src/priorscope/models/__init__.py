@@ -7,6 +7,8 @@ from priorscope.models._latent import StateSpace
 from priorscope.models._linear import linear
 from priorscope.models._new_keynesian import new_keynesian
 from priorscope.models._nonlinear import NonlinearStateSpace, nonlinear_state_space
+from priorscope.models._panel.frontier import frontier
+from priorscope.models._panel.model import panel
 from priorscope.models._state_space import state_space
 from priorscope.models._structural import local_level, local_linear_trend, tvp_regression
 from priorscope.models._sur import sur
@@ -22,11 +24,13 @@ __all__ = [
     "bvar",
     "demand",
     "dsge",
+    "frontier",
     "linear",
     "local_level",
     "local_linear_trend",
     "new_keynesian",
     "nonlinear_state_space",
+    "panel",
     "state_space",
     "stochastic_volatility",
     "sur",

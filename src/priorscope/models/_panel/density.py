@@ -1,0 +1,73 @@
+"""A density whose group effects are integrated out. Each posterior draw carries one exact draw of them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.stats import norm
+
+from priorscope.core.density import Arrays, Evaluation
+from priorscope.core.model import Model
+from priorscope.models._parts import Part, PartsDensity
+from priorscope.numerics.seeding import key_of
+
+
+@dataclass(frozen=True)
+class Coefficients(Part):
+    """``beta``, with independent normal priors."""
+
+    count: int
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {"beta": (self.count,)}
+
+    def log_prior(self, parameters: Arrays, hypers: Arrays, data: Any) -> Arrays:
+        return {"beta": norm.logpdf(parameters["beta"], hypers["beta.loc"], hypers["beta.scale"])}
+
+    def draw(self, key: jax.Array, earlier: Arrays, hypers: Arrays, data: Any) -> Arrays:
+        return {"beta": hypers["beta.loc"] + hypers["beta.scale"] * jax.random.normal(key, (self.count,))}
+
+
+class MarginalDensity(PartsDensity):
+    """``log_likelihood`` takes ``(values, data)``, and ``latent`` a key before those.
+
+    The values are the parameters and the hyperparameters, as an effect's prior is part of this likelihood.
+    """
+
+    def __init__(
+        self,
+        parts: Sequence[Part],
+        log_likelihood: Callable[[Arrays, Any], jax.Array],
+        latent: Callable[[jax.Array, Arrays, Any], Arrays],
+    ) -> None:
+        super().__init__(parts, log_likelihood)
+        self._latent = jax.jit(latent)
+
+    def _evaluate_parameters(self, z: jax.Array, hypers: Arrays, data: Any) -> Evaluation:
+        parameters, log_jacobian = self._constrain(self.split(z), hypers, data)
+        log_prior = sum(self._terms(parameters, hypers, data).values(), log_jacobian)
+        return Evaluation(log_prior, self._log_likelihood(hypers | parameters, data), parameters)
+
+    def _evaluate(self, z: jax.Array, hypers: Arrays, data: Any, seed: jax.Array | None = None) -> Evaluation:
+        found = super()._evaluate(z, hypers, data)
+        latent = self._latent(key_of(z if seed is None else seed), hypers | found.values, data)
+        return found._replace(values=found.values | latent)
+
+    def values(self, z: jax.Array, hypers: Arrays, data: Any, seed: jax.Array) -> Arrays:
+        return self.evaluate(z, hypers, data, seed).values
+
+    def log_density(self, parameters: Arrays, hypers: Arrays, data: Any) -> jax.Array:
+        return sum(self._terms(parameters, hypers, data).values(), self._log_likelihood(hypers | parameters, data))
+
+
+def residuals(columns: Any, beta: jax.Array) -> jax.Array:
+    """y − x'β, from [x, y] along the first axis."""
+    return jnp.tensordot(jnp.append(-beta, 1.0), columns, 1)
+
+
+def finish(model: Model, unseen: Any, notes: Sequence[str], prior: Any) -> Model:
+    model.definition = replace(model.definition, unseen=unseen, notes=tuple(notes))
+    return model.with_prior({} if prior is None else prior)

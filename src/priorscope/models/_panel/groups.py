@@ -1,0 +1,123 @@
+"""Which group each row is in, and all that the likelihood needs of the rows."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from priorscope.models import _system
+from priorscope.models._frames import _column, refuse_rows
+
+# With more groups than this, their effects are left out of the default statistics.
+MAX_HEADLINE_GROUPS = 30
+_MAX_ENTRIES = 2**26
+_ROUNDING = 1e-11  # of a column's size; what is left of it below this is no variation
+
+
+class Groups(NamedTuple):
+    column: Any
+    names: tuple[str, ...]
+    codes: np.ndarray  # each row's place in ``names``
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.bincount(self.codes)
+
+    def at(self, frame: pd.DataFrame) -> tuple[np.ndarray, list[str]]:
+        """The codes of new rows, and the new groups among them, whose codes follow those of the known ones."""
+        if self.column not in (*frame.columns, *frame.index.names):
+            raise ValueError(f"The new data need the column {self.column!r}, to say which group each row is in.")
+        own = read_groups(frame, self.column)
+        places = pd.Index(self.names).get_indexer(own.names)
+        new = np.flatnonzero(places < 0)
+        places[new] = len(self.names) + np.arange(len(new))
+        return places[own.codes], [own.names[at] for at in new]
+
+
+def read_groups(frame: pd.DataFrame, group: Any) -> Groups:
+    """The groups of a column or a level of the index, in sorted order."""
+    if isinstance(group, bool) or not isinstance(group, str | int):
+        raise TypeError(f"group must name the one column that says which group each row is in; got {group!r}.")
+    if group not in frame.columns and group in frame.index.names:
+        frame = pd.DataFrame({group: frame.index.get_level_values(group)}, frame.index)
+    codes, labels = pd.factorize(_column(frame, group), sort=True)
+    # The labels 7, 7.0 and "7" are one group, as a file's reader may give any of them.
+    spelled = [str(int(label) if isinstance(label, float) and label.is_integer() else label) for label in labels]
+    blank = np.array([not name.strip() for name in spelled])
+    refuse_rows(blank[codes], frame, f"Column {group!r} is blank", "Drop those rows, or give them a group.")
+    merged, names = pd.factorize(np.array(spelled, object))
+    return Groups(group, tuple(names), merged[codes])
+
+
+class Summary(NamedTuple):
+    """The columns [x, y], split by a QR decomposition of each group's own design z. Groups run along the last axis."""
+
+    rows: Any
+    root: Any  # (effects, effects, groups): the triangular factor of z, with a zero row for each lost rank
+    projected: Any  # (columns, effects, groups)
+    within: Any  # (pseudo-rows, columns): has the cross-products of all that the effects cannot explain
+
+    @property
+    def freedom(self) -> float:
+        return float(self.rows - np.count_nonzero(np.diagonal(self.root)))
+
+    def fit_within(self, y: np.ndarray) -> float:
+        """The residual variance of least squares with free effects; y's own where that fit is perfect."""
+        count = self.within.shape[1] - 1
+        system = _system.compress(self.within[:, count:], self.within[:, :count], np.eye(count)[:, None])
+        return _system.residual_covariance(system._replace(rows=self.freedom), y[:, None]).item()
+
+
+def summarise(y: np.ndarray, x: np.ndarray, z: np.ndarray, groups: Groups) -> Summary:
+    """Modified Gram-Schmidt in all groups at once."""
+    (rows, effects), count, codes = z.shape, len(groups.names), groups.codes
+    if count * effects * (effects + x.shape[1] + 1) > _MAX_ENTRIES:
+        raise ValueError(
+            f"{count:,} groups with {effects} effect(s) each and {x.shape[1]:,} terms need more than the limit of "
+            f"{_MAX_ENTRIES:,} sufficient statistics. Use fewer terms or groups."
+        )
+    columns = np.column_stack([z, x, y])
+    sizes, own_squares = np.linalg.norm(columns, axis=0), [np.bincount(codes, column**2) for column in z.T]
+    factor = np.zeros((columns.shape[1], effects, count))
+    for at in range(effects):
+        squares = np.bincount(codes, columns[:, at] ** 2)
+        norms = np.sqrt(np.where(squares > _ROUNDING**2 * own_squares[at], squares, np.inf))
+        basis = sparse.csr_array((columns[:, at] / norms[codes], codes, np.arange(rows + 1)), (rows, count))
+        shares = basis.T @ columns
+        columns -= basis @ shares
+        factor[at:, at] = shares.T[at:]
+    within = np.asarray(np.linalg.qr(columns[:, effects:], mode="r"))
+    within *= np.linalg.norm(within, axis=0) > _ROUNDING * sizes[effects:]
+    return Summary(np.array(float(rows)), factor[:effects].swapaxes(0, 1).copy(), factor[effects:], within)
+
+
+class Strata(NamedTuple):
+    """Groups of one size have one variance, so their means shrink to a few pseudo-rows, however many they are."""
+
+    sizes: Any
+    counts: Any  # of groups; each size's is shared out among its pseudo-rows
+    rows: Any  # (pseudo-rows, 1 + columns): root size times the means of [1, x, y]
+
+
+def stratify(summary: Summary, sizes: np.ndarray) -> Strata:
+    """For a summary whose one effect is an intercept."""
+    means, order = np.vstack([summary.root[0], summary.projected[:, 0]]).T, np.argsort(sizes, kind="stable")
+    distinct, firsts, counts = np.unique(sizes[order], return_index=True, return_counts=True)
+    triangles = [np.linalg.qr(each, mode="r") for each in np.split(means[order], firsts[1:])]
+    lengths = np.array(list(map(len, triangles)))
+    return Strata(distinct.repeat(lengths).astype(float), (counts / lengths).repeat(lengths), np.vstack(triangles))
+
+
+def require_several(groups: Groups, remedy: str) -> None:
+    if len(groups.names) == 1:
+        raise ValueError(
+            f"Column {groups.column!r} holds a single group, {groups.names[0]!r}, so nothing tells how groups differ. "
+            + remedy
+        )
+
+
+def least_squares(y: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, float]:
+    """The coefficients and the residual variance."""
+    system = _system.compress(y[:, None], x, np.eye(x.shape[1])[:, None])
+    return _system.least_squares(system)[0], _system.residual_covariance(system, y[:, None]).item()
