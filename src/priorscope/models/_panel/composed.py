@@ -13,11 +13,11 @@ from jax.scipy.stats import norm
 from priorscope.core.density import Arrays
 from priorscope.core.outcomes import Law
 from priorscope.models._panel.density import Coefficients, MarginalDensity, residuals
-from priorscope.models._panel.inefficiency import Inefficiency
+from priorscope.models._panel.inefficiency import Inefficiency, positive_normal
 from priorscope.models._panel.rows import Rows, by_row
 from priorscope.models._parts import Part
 from priorscope.models._variances import Variance
-from priorscope.numerics.truncated import inverse_mills, log_cdf, truncated_normal
+from priorscope.numerics.truncated import inverse_mills, log_cdf
 
 
 class Firms(NamedTuple):
@@ -110,7 +110,7 @@ def frontier_density(count: int, noise: Variance, inefficiency: Inefficiency) ->
         centre, sd = inefficiency.given(gaps, values["sigma2"] / firms.sizes, scale)
         drawn = jax.lax.cond(
             firms.seen,
-            lambda: sd * (centre + truncated_normal(jax.random.uniform(key, gaps.shape), -centre, jnp.inf)),
+            lambda: sd * positive_normal(jax.random.uniform(key, gaps.shape), centre),
             lambda: scale * inefficiency.draw(key, gaps.shape),
         )
         efficiency = jnp.exp(log_cdf(centre - sd) - log_cdf(centre) + sd * (sd / 2 - centre))

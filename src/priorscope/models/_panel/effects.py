@@ -8,9 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import gammaln
-from numpyro.distributions import constraints
 
-from priorscope.core.density import Arrays, Support
+from priorscope.core.density import Arrays
 from priorscope.core.hypers import POSITIVE
 from priorscope.core.labels import Block
 from priorscope.models import _system
@@ -178,8 +177,18 @@ class InverseWishart(Effects):
         return {"Sigma": (self.size * (self.size + 1) // 2,)}
 
     @property
-    def supports(self) -> dict[str, Support]:
-        return {"Sigma": constraints.positive_definite}
+    def _scaled(self) -> Scaled:
+        """Its coordinates serve here too, as a Cholesky factor's entries would form a funnel with its diagonal."""
+        return Scaled.of("inverse_gamma", (self.size,))
+
+    def constrain(self, free: Arrays, earlier: Arrays, hypers: Arrays, data: Any) -> tuple[Arrays, Any]:
+        apart = {"tau2": free["Sigma"][: self.size], "correlation": free["Sigma"][self.size :]}
+        parameters, log_jacobian = self._scaled.constrain(apart, earlier, hypers, data)
+        return {"Sigma": self._scaled.moments(parameters)[1]}, log_jacobian + (self.size - 1) / 2 * apart["tau2"].sum()
+
+    def unconstrain(self, parameters: Arrays, hypers: Arrays, data: Any) -> Arrays:
+        apart = self.quantities(parameters, hypers, data) | {"tau2": jnp.diag(parameters["Sigma"])}
+        return {"Sigma": jnp.concatenate(list(self._scaled.unconstrain(apart, hypers, data).values()))}
 
     @property
     def laws(self) -> list[str]:
