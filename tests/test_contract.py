@@ -4,6 +4,7 @@ import jax
 import latent
 import macro
 import numpy as np
+import panels
 import pytest
 import volatile
 import zoo
@@ -21,6 +22,7 @@ MODELS = [
     zoo.demand,
     *macro.MODELS,
     *latent.MODELS,
+    *panels.MODELS,
     *(pytest.param(make, marks=slow) for make in (volatile.volatility, volatile.tvp_var, volatile.var_sv)),
 ]
 every_model = pytest.mark.parametrize("make", MODELS)
@@ -30,6 +32,8 @@ IN_UNITS = {
     "linear": lambda unit: ps.models.linear("y ~ x", latent.drifting_data().dropna() * [1 / unit, unit]),
     "sur": lambda unit: ps.models.sur(zoo.ZELLNER, zoo.two_firms() * unit),
     "demand": lambda unit: ps.models.demand(zoo.households() * ([1] * 3 + [unit] * 4 + [1]), **zoo.DEMAND_COLUMNS),
+    "panel": panels.panel_in_units,
+    "frontier": panels.frontier_in_units,
     "bvar": lambda unit: ps.models.bvar(macro.quarters()[["infl", "tbilrate"]] * [unit, 1], 1, horizon=1),
     "local_level": lambda unit: ps.models.local_level(latent.NILE * [1, unit]),
     "local_linear_trend": lambda unit: ps.models.local_linear_trend(latent.NILE * [1, unit]),
@@ -91,6 +95,8 @@ def test_its_sampler_agrees_with_its_density(make):
 @every_model
 def test_its_observations_sum_to_its_likelihood(make):
     model = make()
+    if model.outcomes().dependent:
+        pytest.skip("each term is given all the others")
     terms = next(apply_law(model, model.outcomes(), "log_terms", model.definition.start[None]))
     np.testing.assert_allclose(terms.sum(), model.density.log_parts(*model.origin)[1], rtol=1e-9)
 

@@ -13,11 +13,11 @@ from jax.scipy.stats import norm
 from priorscope.core.density import Arrays
 from priorscope.core.outcomes import Law
 from priorscope.models._panel.density import Coefficients, MarginalDensity, residuals
-from priorscope.models._panel.inefficiency import Inefficiency, positive_normal
+from priorscope.models._panel.inefficiency import Inefficiency, mean_decay, positive_normal
 from priorscope.models._panel.rows import Rows, by_row
 from priorscope.models._parts import Part
 from priorscope.models._variances import Variance
-from priorscope.numerics.truncated import inverse_mills, log_cdf
+from priorscope.numerics.truncated import inverse_mills
 
 
 class Firms(NamedTuple):
@@ -113,10 +113,9 @@ def frontier_density(count: int, noise: Variance, inefficiency: Inefficiency) ->
             lambda: sd * positive_normal(jax.random.uniform(key, gaps.shape), centre),
             lambda: scale * inefficiency.draw(key, gaps.shape),
         )
-        efficiency = jnp.exp(log_cdf(centre - sd) - log_cdf(centre) + sd * (sd / 2 - centre))
         return {
             "efficiency": jnp.exp(-drawn),
-            "efficiency_mean": jnp.where(firms.seen, efficiency, values["population_efficiency"]),
+            "efficiency_mean": jnp.where(firms.seen, mean_decay(centre, sd), values["population_efficiency"]),
             "mean_efficiency": jnp.mean(jnp.exp(-drawn)),
             # These serve the outcomes, and are no quantities.
             "_drawn": drawn,

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import erfc, ndtri
-from jax.scipy.stats import norm
 from scipy import special
 
 from priorscope.numerics.truncated import LOG_ROOT_TWO_PI, inverse_mills, log_cdf
@@ -23,6 +22,13 @@ def positive_normal(uniform: jax.Array, centre: jax.Array) -> jax.Array:
     depth, fall = jnp.maximum(-centre, _FAR), -2 * jnp.log(1 - uniform)
     slope = depth + 1 / depth
     return jnp.where(centre > -_FAR, jnp.maximum(near, 0.0), fall / (slope + jnp.sqrt(slope**2 + fall)))
+
+
+def mean_decay(centre: jax.Array, rate: jax.Array) -> jax.Array:
+    """The mean of exp(−rate × that draw). It takes no logarithm, which would keep XLA from vectorising it."""
+    # Above 9 the normal's distribution function is 1 to rounding, and its density may underflow.
+    uncut = centre - rate > 9.0
+    return jnp.where(uncut, jnp.exp(rate * (rate / 2 - centre)), inverse_mills(centre) / inverse_mills(centre - rate))
 
 
 class Inefficiency:
@@ -105,7 +111,7 @@ class HalfNormal(Inefficiency):
         return jnp.abs(jax.random.normal(key, shape))
 
     def efficiency(self, scale: jax.Array) -> jax.Array:
-        return 2 * norm.pdf(0.0) / inverse_mills(-scale)
+        return mean_decay(jnp.zeros(()), scale)
 
 
 INEFFICIENCIES = {"exponential": Exponential(), "half_normal": HalfNormal()}
