@@ -55,12 +55,13 @@ def ours(case, groups, periods):
 
 def mcmcpack(case, groups, periods):
     size, random, df = (1, "~ 1", 3) if case == "random" else (3, "~ x1 + x2", 5)
+    draws = round(100_000 // groups + 400, -2)
     call = (
-        f'MCMChregress({FORMULA}, {random}, "group", d, burnin = 100, mcmc = {round(100_000 // groups + 400, -2)}, thin = 1, '
+        f'MCMChregress({FORMULA}, {random}, "group", d, burnin = 100, mcmc = {draws}, thin = 1, '
         f"verbose = 0, mubeta = 0, Vbeta = 1e4, r = {df}, R = diag({size}) / {df}, nu = 1.5, delta = 0.5)"
     )
-    draws = 'as.matrix(fit$mcmc)[, grep("^(beta|VCV|sigma2)", colnames(fit$mcmc))]'
-    return r_rate("MCMCpack", simulate(case, groups, periods), call, draws)
+    kept = 'as.matrix(fit$mcmc)[, grep("^(beta|VCV|sigma2)", colnames(fit$mcmc))]'
+    return r_rate("MCMCpack", simulate(case, groups, periods), call, kept)
 
 
 def bayesm(case, groups, periods):

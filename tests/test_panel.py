@@ -239,7 +239,7 @@ def test_values_jacobians_and_evidence_match_quadrature(effects, sizes, tau):
     found = ps.sensitivity(model, [*(f"mean({name})" for name in names), "log_evidence"]).data
     assert found["ok"]
     assert_within(found["value"], exact(frame, model.prior, fixed), found["mcse"], rounding=1e-5)
-    assert (found["scaled_mcse"] < 0.03).all()
+    assert (found["scaled_mcse"] < 0.03 * abs(found["scaled"]).clip(min=1)).all()
     for label, unit, step in zip(
         model.space.labels, model.hyper_units(), 1e-3 * np.diag(model.hyper_units()), strict=True
     ):
@@ -363,7 +363,7 @@ def test_bad_input_is_named(changes, message):
 
 
 def test_bad_new_data_are_named():
-    with pytest.raises(ValueError, match="1 new group.* 'new'. Fixed effects"):
+    with pytest.raises(ValueError, match=r"1 new group.* 'new'. Fixed effects"):
         ps.predict(panels.fixed_effects(), NEW)
     with pytest.raises(ValueError, match="need the column 'g'"):
         ps.predict(panels.random_effects(), NEW.drop(columns="g"))

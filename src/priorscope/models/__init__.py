@@ -9,6 +9,9 @@ from priorscope.models._new_keynesian import new_keynesian
 from priorscope.models._nonlinear import NonlinearStateSpace, nonlinear_state_space
 from priorscope.models._panel.frontier import frontier
 from priorscope.models._panel.model import panel
+from priorscope.models._regression.limited import logit, ordered_probit, probit, tobit
+from priorscope.models._regression.nonlinear import nonlinear_regression
+from priorscope.models._regression.quantile import quantile_regression
 from priorscope.models._state_space import state_space
 from priorscope.models._structural import local_level, local_linear_trend, tvp_regression
 from priorscope.models._sur import sur
@@ -28,12 +31,18 @@ __all__ = [
     "linear",
     "local_level",
     "local_linear_trend",
+    "logit",
     "new_keynesian",
+    "nonlinear_regression",
     "nonlinear_state_space",
+    "ordered_probit",
     "panel",
+    "probit",
+    "quantile_regression",
     "state_space",
     "stochastic_volatility",
     "sur",
+    "tobit",
     "tvp_regression",
     "tvp_var",
     "var_sv",

@@ -1,34 +1,16 @@
 """A density whose group effects are integrated out. Each posterior draw carries one exact draw of them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.stats import norm
 
 from priorscope.core.density import Arrays, Evaluation
 from priorscope.core.model import Model
 from priorscope.models._parts import Part, PartsDensity
 from priorscope.numerics.seeding import key_of
-
-
-@dataclass(frozen=True)
-class Coefficients(Part):
-    """``beta``, with independent normal priors."""
-
-    count: int
-
-    @property
-    def shapes(self) -> dict[str, tuple[int, ...]]:
-        return {"beta": (self.count,)}
-
-    def log_prior(self, parameters: Arrays, hypers: Arrays, data: Any) -> Arrays:
-        return {"beta": norm.logpdf(parameters["beta"], hypers["beta.loc"], hypers["beta.scale"])}
-
-    def draw(self, key: jax.Array, earlier: Arrays, hypers: Arrays, data: Any) -> Arrays:
-        return {"beta": hypers["beta.loc"] + hypers["beta.scale"] * jax.random.normal(key, (self.count,))}
 
 
 class MarginalDensity(PartsDensity):

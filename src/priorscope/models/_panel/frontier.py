@@ -18,13 +18,13 @@ from priorscope.models._panel.density import finish
 from priorscope.models._panel.groups import (
     MAX_HEADLINE_GROUPS,
     Groups,
-    least_squares,
     read_groups,
     require_several,
     summarise,
 )
 from priorscope.models._panel.inefficiency import INEFFICIENCIES
 from priorscope.models._panel.rows import row_outcomes
+from priorscope.models._regression.build import rough_fit
 from priorscope.models._variances import Variance
 
 _MEDIAN_EFFICIENCY = 0.875
@@ -68,7 +68,7 @@ def frontier(
     if groups is not None:
         require_several(groups, "Leave group= out, for an inefficiency in each row.")
     y, x = equation.y, equation.x
-    line, variance = least_squares(y, x)
+    line, variance, _ = rough_fit(y, x)
     if variance > _MAX_LOG_SD**2:
         raise ValueError(
             f"The response {equation.response!r} scatters with an sd of {math.sqrt(variance):.3g}, so it is no "
@@ -110,7 +110,7 @@ def frontier(
 def _firms(equation: Equation, groups: Groups | None, cost: bool) -> tuple[Firms, float | None]:
     """The sufficient statistics, and the residual variance within firms if some have several rows."""
     y, x = equation.y, equation.x
-    level = least_squares(np.ones(len(y)), x)[0]
+    level = rough_fit(np.ones(len(y)), x)[0]
     level *= np.abs(level) * np.abs(x).max(0) > 1e-9 if np.allclose(x @ level, 1.0) else 0.0
     lone = Firms(
         np.array(float(len(y))), np.ones(()), None, None, np.array(-1.0 if cost else 1.0), level, np.array(True)

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import sparse
 
 from priorscope.models import _system
-from priorscope.models._frames import _column, refuse_rows
+from priorscope.models._frames import checked_column, refuse_rows
 
 # With more groups than this, their effects are left out of the default statistics.
 MAX_HEADLINE_GROUPS = 30
@@ -41,7 +41,7 @@ def read_groups(frame: pd.DataFrame, group: Any) -> Groups:
         raise TypeError(f"group must name the one column that says which group each row is in; got {group!r}.")
     if group not in frame.columns and group in frame.index.names:
         frame = pd.DataFrame({group: frame.index.get_level_values(group)}, frame.index)
-    codes, labels = pd.factorize(_column(frame, group), sort=True)
+    codes, labels = pd.factorize(checked_column(frame, group), sort=True)
     # The labels 7, 7.0 and "7" are one group, as a file's reader may give any of them.
     spelled = [str(int(label) if isinstance(label, float) and label.is_integer() else label) for label in labels]
     blank = np.array([not name.strip() for name in spelled])
@@ -115,9 +115,3 @@ def require_several(groups: Groups, remedy: str) -> None:
             f"Column {groups.column!r} holds a single group, {groups.names[0]!r}, so nothing tells how groups differ. "
             + remedy
         )
-
-
-def least_squares(y: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, float]:
-    """The coefficients and the residual variance."""
-    system = _system.compress(y[:, None], x, np.eye(x.shape[1])[:, None])
-    return _system.least_squares(system)[0], _system.residual_covariance(system, y[:, None]).item()

@@ -28,7 +28,9 @@ def mean_decay(centre: jax.Array, rate: jax.Array) -> jax.Array:
     """The mean of exp(−rate × that draw). It takes no logarithm, which would keep XLA from vectorising it."""
     # Above 9 the normal's distribution function is 1 to rounding, and its density may underflow.
     uncut = centre - rate > 9.0
-    return jnp.where(uncut, jnp.exp(rate * (rate / 2 - centre)), inverse_mills(centre) / inverse_mills(centre - rate))
+    # The floor also keeps XLA from merging the two ratios into one, whose terms would underflow.
+    cut = inverse_mills(centre) / jnp.maximum(inverse_mills(centre - rate), 1e-30)
+    return jnp.where(uncut, jnp.exp(rate * (rate / 2 - centre)), cut)
 
 
 class Inefficiency:

@@ -21,13 +21,13 @@ from priorscope.models._panel.groups import (
     MAX_HEADLINE_GROUPS,
     Groups,
     Summary,
-    least_squares,
     read_groups,
     require_several,
     stratify,
     summarise,
 )
 from priorscope.models._panel.rows import GAUSSIAN_LAWS, row_outcomes
+from priorscope.models._regression.build import rough_fit
 from priorscope.models._variances import SCALE_PRIORS, Variance
 
 EFFECTS = ("pooled", "fixed", "random", "coefficients")
@@ -101,7 +101,7 @@ def panel(
     if effects == "pooled":
         if group is not None:
             read_groups(frame, group)
-        return linear(formula, frame, prior, **({} if noise.is_conjugate else {"scale_prior": scale_prior}))  # type: ignore[arg-type]
+        return linear(formula, frame, prior, scale_prior=scale_prior)
 
     groups, equation = read_groups(frame, group), read_formula(formula, frame)
     if effects == "fixed":
@@ -112,7 +112,7 @@ def panel(
     y, x, terms = equation.y, equation.x, tuple(equation.terms)
     design = _varying(equation, varying, centre) if effects == "coefficients" else _Design([], np.zeros(1))
     summary = summarise(y, x, design.of(x), groups)
-    (beta, pooled), variance = least_squares(y, x), summary.fit_within(y)
+    (beta, pooled, _), variance = rough_fit(y, x), summary.fit_within(y)
     varied = tuple(terms[at] for at in design.columns)
     if effects == "fixed":
         _require_variation(equation, summary, groups)
