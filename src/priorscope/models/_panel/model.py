@@ -170,12 +170,12 @@ def _require_variation(equation: Equation, summary: Summary, groups: Groups) -> 
         raise ValueError(
             f"Every group of {groups.column!r} has one row, which its fixed effect fits. Check the column."
         )
-    within, remedy = summary.within[:, :-1], "Drop {}, or use effects='random'."
+    within = summary.within[:, :-1]
     norms, terms = np.linalg.norm(within, axis=0), np.array(equation.terms)
     if not norms.all():
         raise ValueError(
-            f"Fixed effects absorb {_listed(terms[norms == 0])}: no group of {groups.column!r} has two values of it. "
-            + remedy.format("it")
+            f"Fixed effects absorb {_listed(terms[norms == 0])}: constant within every group of {groups.column!r}. "
+            "Drop such terms, or use effects='random'."
         )
     _, singular, directions = np.linalg.svd(within / norms)
     lost = directions[np.count_nonzero(singular > 1e-9) :]
@@ -184,7 +184,7 @@ def _require_variation(equation: Equation, summary: Summary, groups: Groups) -> 
     if (involved := np.linalg.norm(between, axis=0) > 1e-6).any():
         raise ValueError(
             f"Fixed effects absorb a combination of {_listed(terms[involved])}: it is constant within every group of "
-            f"{groups.column!r}. " + remedy.format("one of these terms")
+            f"{groups.column!r}. Drop one of these terms, or use effects='random'."
         )
 
 
