@@ -1,11 +1,13 @@
 """What every built-in model must do. Add a new model to ``MODELS`` and ``IN_UNITS``."""
 
+import averaging
 import jax
 import latent
 import macro
 import numpy as np
 import panels
 import pytest
+import regressions
 import volatile
 import zoo
 from zoo import assert_within
@@ -20,20 +22,25 @@ MODELS = [
     zoo.windsor_conjugate,
     zoo.zellner,
     zoo.demand,
+    averaging.enumerated,
+    pytest.param(averaging.sampled, marks=slow),
     *macro.MODELS,
     *latent.MODELS,
     *panels.MODELS,
+    *regressions.MODELS,
     *(pytest.param(make, marks=slow) for make in (volatile.volatility, volatile.tvp_var, volatile.var_sv)),
 ]
 every_model = pytest.mark.parametrize("make", MODELS)
 
 # Each model under its default prior, on data in the given unit.
 IN_UNITS = {
+    **regressions.IN_UNITS,
     "linear": lambda unit: ps.models.linear("y ~ x", latent.drifting_data().dropna() * [1 / unit, unit]),
     "sur": lambda unit: ps.models.sur(zoo.ZELLNER, zoo.two_firms() * unit),
     "demand": lambda unit: ps.models.demand(zoo.households() * ([1] * 3 + [unit] * 4 + [1]), **zoo.DEMAND_COLUMNS),
     "panel": panels.panel_in_units,
     "frontier": panels.frontier_in_units,
+    "bma": averaging.in_units,
     "bvar": lambda unit: ps.models.bvar(macro.quarters()[["infl", "tbilrate"]] * [unit, 1], 1, horizon=1),
     "local_level": lambda unit: ps.models.local_level(latent.NILE * [1, unit]),
     "local_linear_trend": lambda unit: ps.models.local_linear_trend(latent.NILE * [1, unit]),
@@ -49,7 +56,7 @@ WITHOUT_DEFAULTS = {"state_space", "nonlinear_state_space", "dsge", "new_keynesi
 
 
 def test_every_built_in_model_is_registered():
-    assert built_in_models().keys() == IN_UNITS.keys() | WITHOUT_DEFAULTS
+    assert built_in_models().keys() == {name.partition(",")[0] for name in IN_UNITS} | WITHOUT_DEFAULTS
 
 
 @slow
@@ -83,8 +90,10 @@ def test_its_jacobian_agrees_with_a_saved_sweep(make, tmp_path):
 @every_model
 def test_its_sampler_agrees_with_its_density(make):
     # A model with no sampler of its own gets HMC, which a random walk then checks.
-    methods = ("auto", "hmc" if make().density.gibbs else "metropolis")
-    own, general = (ps.sensitivity(make(), method=method, draws=8192).data for method in methods)
+    method = "hmc" if make().density.gibbs else "metropolis"
+    # Neither can move indicators, whose draws are then averaged as they are.
+    second = {"estimator": "plain"} if make().density.indicators else {"method": method}
+    own, general = (ps.sensitivity(make(), draws=8192, **options).data for options in ({}, second))
     assert own["ok"]
     assert general["ok"]
     assert_within(own["value"], general["value"].values, np.hypot(own["mcse"], general["mcse"]), errors=4.5)
