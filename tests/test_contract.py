@@ -5,6 +5,7 @@ import jax
 import latent
 import macro
 import numpy as np
+import panels
 import pytest
 import regressions
 import volatile
@@ -25,6 +26,7 @@ MODELS = [
     pytest.param(averaging.sampled, marks=slow),
     *macro.MODELS,
     *latent.MODELS,
+    *panels.MODELS,
     *regressions.MODELS,
     *(pytest.param(make, marks=slow) for make in (volatile.volatility, volatile.tvp_var, volatile.var_sv)),
 ]
@@ -36,6 +38,8 @@ IN_UNITS = {
     "linear": lambda unit: ps.models.linear("y ~ x", latent.drifting_data().dropna() * [1 / unit, unit]),
     "sur": lambda unit: ps.models.sur(zoo.ZELLNER, zoo.two_firms() * unit),
     "demand": lambda unit: ps.models.demand(zoo.households() * ([1] * 3 + [unit] * 4 + [1]), **zoo.DEMAND_COLUMNS),
+    "panel": panels.panel_in_units,
+    "frontier": panels.frontier_in_units,
     "bma": averaging.in_units,
     "bvar": lambda unit: ps.models.bvar(macro.quarters()[["infl", "tbilrate"]] * [unit, 1], 1, horizon=1),
     "local_level": lambda unit: ps.models.local_level(latent.NILE * [1, unit]),
@@ -100,6 +104,8 @@ def test_its_sampler_agrees_with_its_density(make):
 @every_model
 def test_its_observations_sum_to_its_likelihood(make):
     model = make()
+    if model.outcomes().dependent:
+        pytest.skip("each term is given all the others")
     terms = next(apply_law(model, model.outcomes(), "log_terms", model.definition.start[None]))
     np.testing.assert_allclose(terms.sum(), model.density.log_parts(*model.origin)[1], rtol=1e-9)
 

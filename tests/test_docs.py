@@ -21,6 +21,7 @@ PAGES = [
     "docs/dsge.md",
     "docs/volatility.md",
     "docs/tvp-var.md",
+    "docs/panels.md",
 ]
 
 

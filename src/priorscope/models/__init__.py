@@ -8,6 +8,8 @@ from priorscope.models._latent import StateSpace
 from priorscope.models._linear import linear
 from priorscope.models._new_keynesian import new_keynesian
 from priorscope.models._nonlinear import NonlinearStateSpace, nonlinear_state_space
+from priorscope.models._panel.frontier import frontier
+from priorscope.models._panel.model import panel
 from priorscope.models._regression.limited import logit, ordered_probit, probit, tobit
 from priorscope.models._regression.nonlinear import nonlinear_regression
 from priorscope.models._regression.quantile import quantile_regression
@@ -28,6 +30,7 @@ __all__ = [
     "bvar",
     "demand",
     "dsge",
+    "frontier",
     "linear",
     "local_level",
     "local_linear_trend",
@@ -36,6 +39,7 @@ __all__ = [
     "nonlinear_regression",
     "nonlinear_state_space",
     "ordered_probit",
+    "panel",
     "probit",
     "quantile_regression",
     "state_space",
