@@ -52,6 +52,7 @@ class Density(ABC):
     # ``(key, shape, hypers, data) -> z``, where direct draws are simpler in z than in the parameters of ``gibbs``.
     draw_posterior: Callable[..., jax.Array] | None = None
     closed_form: ClosedForm | None = None
+    rounded: "Density | None" = None  # the same with its kinks rounded off, on which Newton's steps find the modes
     estimated = False  # whether the likelihood is only a simulated estimate, which no sampler but ``gibbs`` can use
     indicators: Indicators | None = None  # with these, too, only ``gibbs`` can sample, and gradients mean nothing
     normalised: bool | None = None  # whether the prior's mass is the same at all hyperparameters, if that is known

@@ -45,9 +45,10 @@ class Posterior:
 
     def search(self, *, likelihood: bool = True) -> Start:
         """The modes of the posterior, or of the prior alone."""
+        smooth = self._density.rounded or self._density
 
         def parts(z: jax.Array) -> jax.Array:
-            log_prior, log_likelihood = self._density.prior_and_likelihood(z, self._hypers, self._data)
+            log_prior, log_likelihood = smooth.prior_and_likelihood(z, self._hypers, self._data)
             return jnp.stack([log_prior, log_likelihood if likelihood else 0.0])
 
         return laplace_start(parts, self._origin, self._job.stream(0), self._shape[0], self._footprint)

@@ -40,10 +40,6 @@ class AsymmetricLaplace(Response):
     def parts(self) -> tuple[Variance]:
         return (_SCALE,)
 
-    @property
-    def needs_gibbs(self) -> bool:
-        return True
-
     def _residuals(self, parameters: Arrays, data: Data) -> jax.Array:
         rows, beta = data.rows, parameters["beta"]
         if "stretch" in rows.constants:
@@ -60,6 +56,16 @@ class AsymmetricLaplace(Response):
         return self._log_terms(
             self._residuals(parameters, data), parameters["sigma"], data.rows.constants["level"]
         ).sum()
+
+    def rounded_likelihood(self, parameters: Arrays, data: Data) -> jax.Array:
+        """With each row's kink spread over about the uncertainty of its fit."""
+        (rows, count), level, sigma = data.rows.x.shape, data.rows.constants["level"], parameters["sigma"]
+        residuals, width = (
+            self._residuals(parameters, data),
+            data.start["sigma"] * jnp.sqrt(count / rows / (level * (1 - level))),
+        )
+        loss = level * residuals + width * jax.nn.softplus(-residuals / width)
+        return -rows * jnp.log(sigma) - jnp.sum(loss) / sigma
 
     def simulate(self, key: jax.Array, parameters: Arrays, index: jax.Array, rows: Rows) -> jax.Array:
         (up, down), level = jax.random.exponential(key, (2, *index.shape)), rows.constants["level"]
@@ -215,6 +221,8 @@ def _density(coefficients: Coefficients, count: int) -> PartsDensity:
         state, parameters, heights = jax.vmap(one.sweep, (0, 0, 0, _DATA_AXES))(*arguments)
         return state, parameters, heights.sum()
 
-    gibbs = Gibbs(jax.vmap(one.start, (None, 0, _DATA_AXES)), noise, sweep, smooth=False)
+    gibbs = Gibbs(jax.vmap(one.start, (None, 0, _DATA_AXES)), noise, sweep, smooth=False, preferred=one.preferred)
     parts = (Stacked(_SCALE, count), Stacked(coefficients, count))
-    return PartsDensity(parts, jax.vmap(response.log_likelihood, (0, _DATA_AXES)), gibbs=gibbs)
+    density = PartsDensity(parts, jax.vmap(response.log_likelihood, (0, _DATA_AXES)), gibbs=gibbs)
+    density.rounded = PartsDensity(parts, jax.vmap(response.rounded_likelihood, (0, _DATA_AXES)))
+    return density
