@@ -18,18 +18,27 @@ from priorscope.core.model_set import ModelSet, named, require_same_outcomes
 from priorscope.core.outcomes import Outcomes
 from priorscope.core.runtime import float64
 from priorscope.engine.constants import levels, log_constants, require_normalised
-from priorscope.engine.criteria import Criterion, held_out, scored, within_sample
+from priorscope.engine.criteria import Criterion, held_out, information, scored, within_sample
 from priorscope.engine.question import Question
 from priorscope.engine.run import make_plan
 from priorscope.engine.tally import Estimates, Precision
 
-TITLES = {"loo": "PSIS-LOO", "waic": "WAIC", "dic": "DIC", "heldout": "Held-out score"}
+TITLES = {
+    "loo": "PSIS-LOO",
+    "waic": "WAIC",
+    "dic": "DIC",
+    "heldout": "Held-out score",
+    "aic": "AIC",
+    "bic": "BIC",
+    "hq": "HQ",
+}
 _EFFORT = Precision(0.005, min_rounds=2, max_rounds=64)
 _DOUBTS = {
     "loo": "some observations are too influential to leave out by weighting, and could not be refitted",
     "waic": "some observation's log likelihood has a posterior variance above 0.4; use LOO",
     "dic": "its effective number of parameters is not positive",
     "heldout": "some new observation is so unlikely that its density rests on a few draws",
+    **dict.fromkeys(("aic", "bic", "hq"), "the search for the likelihood's maximum collapsed or did not settle"),
 }
 
 
@@ -179,6 +188,7 @@ def compare(
 ) -> Comparison:
     """Bayes factors, posterior model probabilities, PSIS-LOO, WAIC, DIC and held-out scores, with their errors.
 
+    AIC, BIC and HQ are added if every model can maximise its likelihood, as mixtures can.
     What a model cannot give, such as the evidence under an improper prior, is left out with a note that says why.
 
     Parameters
@@ -222,9 +232,11 @@ def compare(
         if not obstacles:
             scores[-1], *detail = within_sample(source.model, z, kept, seed, progress)
             details.append([scores[-1]["loo"].pointwise, *detail])
+            scores[-1] |= information(source.model, kept)
         if fresh:
             scores[-1]["heldout"] = held_out(source.model, fresh[name], z)
 
+    scores = [{name: each[name] for name in each if all(name in other for other in scores)} for each in scores]
     run, count = Estimates.join(runs), len(sources)
     (level, mcse), probability, covariance = (
         np.full((2, count), np.nan),

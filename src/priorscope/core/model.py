@@ -259,6 +259,10 @@ class Model:
             self.require_evidence()
         return statistics
 
+    def likelihood_peak(self) -> tuple[np.ndarray, bool] | None:
+        """If the model can maximise its likelihood: z there, and whether a maximum was truly reached."""
+        return None
+
     @float64()
     def require_evidence(self) -> None:
         """Refuse a model that has no evidence."""

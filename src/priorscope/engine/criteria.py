@@ -128,6 +128,15 @@ def within_sample(
     )
 
 
+def information(model: Model, kept: np.ndarray) -> dict[str, Criterion]:
+    """AIC, BIC and Hannan and Quinn's criterion, as penalised log likelihoods; none if the model finds no peak."""
+    if (peak := model.likelihood_peak()) is None:
+        return {}
+    terms, size = next(apply_law(model, model.outcomes(), "log_terms", peak[0][None]))[0, kept], model.density.size
+    penalties = {"aic": 1.0, "bic": math.log(len(terms)) / 2, "hq": math.log(max(math.log(len(terms)), 1.0))}
+    return {name: Criterion(terms - each * size / len(terms), 0.0, size, peak[1]) for name, each in penalties.items()}
+
+
 def _smoothed(terms: _Terms) -> tuple[np.ndarray, np.ndarray]:
     """LOO densities and Pareto shapes. Weights that are all near their mean need neither smoothing nor a shape."""
     from arviz_stats.base import array_stats

@@ -1,10 +1,12 @@
 """Built-in models. Each takes a data frame, and ``prior={...}`` over defaults that follow the data's units."""
 
+from priorscope.models._additive import additive
 from priorscope.models._bvar.model import BVAR, bvar
 from priorscope.models._demand import Demand, demand
 from priorscope.models._dsge import DSGE, dsge
 from priorscope.models._latent import StateSpace
 from priorscope.models._linear import linear
+from priorscope.models._mixture import mixture
 from priorscope.models._new_keynesian import new_keynesian
 from priorscope.models._nonlinear import NonlinearStateSpace, nonlinear_state_space
 from priorscope.models._state_space import state_space
@@ -19,12 +21,14 @@ __all__ = [
     "Demand",
     "NonlinearStateSpace",
     "StateSpace",
+    "additive",
     "bvar",
     "demand",
     "dsge",
     "linear",
     "local_level",
     "local_linear_trend",
+    "mixture",
     "new_keynesian",
     "nonlinear_state_space",
     "state_space",

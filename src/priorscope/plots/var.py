@@ -9,10 +9,11 @@ import xarray as xr
 from matplotlib import colormaps
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from priorscope.core.checks import between, whole_number
+from priorscope.core.checks import whole_number
 from priorscope.core.labels import choose
 from priorscope.models._dates import read_series
-from priorscope.plots.canvas import BLUE, GREY, INK, Plot, open_frame, panels, plain, warn
+from priorscope.plots.bands import band_caption, fan, finish, pooled_draws
+from priorscope.plots.canvas import GREY, INK, Plot, open_frame, panels, plain
 
 Names = str | Iterable[str] | None
 _SHOWN = 6  # series or shocks, unless they are named
@@ -21,16 +22,9 @@ _REMEDIES = {"forecast": "forecast=8", "history": "history=True", "shock": "hist
 
 
 def _draws(fit: Any, name: str) -> xr.DataArray:
-    """A quantity's draws, with the chains pooled along the last axis."""
-    if not isinstance(getattr(fit, "draws", None), xr.DataTree):
-        raise TypeError(f"fit must be the result of ps.fit; got {type(fit).__name__}.")
-    if name not in fit.draws["posterior"]:
-        ask = f"Build the VAR with {_REMEDIES[name]}. " if name in _REMEDIES else ""
-        raise ValueError(
-            f"The fit has no {name}. {ask}A fit leaves out a very large array, so name fewer shocks with shocks=, "
-            "or ask for fewer draws."
-        )
-    return fit.draws["posterior"][name].stack(sample=("chain", "draw"))
+    ask = f"Build the VAR with {_REMEDIES[name]}. " if name in _REMEDIES else ""
+    large = "A fit leaves out a very large array, so name fewer shocks with shocks=, or ask for fewer draws."
+    return pooled_draws(fit, name, ask + large)
 
 
 def _names(array: xr.DataArray, axis: int) -> list[str]:
@@ -44,14 +38,6 @@ def _pick(array: xr.DataArray, axis: int, wanted: Names, kind: str) -> xr.DataAr
     return array.isel({array.dims[axis]: places})
 
 
-def _fan(axes: Any, x: Any, draws: np.ndarray, probabilities: Sequence[float]) -> None:
-    """The median, inside pointwise equal-tailed bands."""
-    for probability in probabilities:
-        tail = (1 - between(probability, "A band's probability", 0, 1)) / 2
-        axes.fill_between(x, *np.quantile(draws, [tail, 1 - tail], axis=-1), color=BLUE, alpha=0.18, linewidth=0)
-    axes.plot(x, np.median(draws, axis=-1), color=BLUE, linewidth=1.3)
-
-
 def _frame(axes: Any, title: str, dates: Sequence[str] | None = None) -> None:
     axes.set_title(plain(title), loc="left", fontsize=10)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
@@ -60,17 +46,6 @@ def _frame(axes: Any, title: str, dates: Sequence[str] | None = None) -> None:
     axes.tick_params(labelsize=8)
     axes.margins(x=0)
     open_frame(axes)
-
-
-def _finish(figure: Plot, fit: Any, caption: str) -> Plot:
-    figure.supxlabel(caption, fontsize=9)
-    if not fit.converged:
-        warn(figure, "Unresolved: the chains did not converge")
-    return figure
-
-
-def _bands(probabilities: Sequence[float]) -> str:
-    return f"Medians, with {', '.join(f'{100 * probability:g}%' for probability in probabilities)} bands."
 
 
 def _legend(figure: Plot, axes: Any) -> None:
@@ -106,9 +81,9 @@ def plot_responses(
     grid = figure.subplots(rows, columns, squeeze=False, sharex=True, sharey="row")
     for (row, column), axes in np.ndenumerate(grid):
         axes.axhline(0, color=GREY, linewidth=0.7)
-        _fan(axes, np.arange(horizons), draws.values[row, column], bands)
+        fan(axes, np.arange(horizons), draws.values[row, column], bands)
         _frame(axes, f"{_names(draws, 0)[row]} after the {_names(draws, 1)[column]} shock")
-    return _finish(figure, fit, f"Horizon{when}. {_bands(bands)}")
+    return finish(figure, fit, f"Horizon{when}. {band_caption(bands)}")
 
 
 def plot_variance_shares(fit: Any, series: Names = None) -> Plot:
@@ -121,7 +96,7 @@ def plot_variance_shares(fit: Any, series: Names = None) -> Plot:
         axes.set_ylim(0, 1)
         _frame(axes, name)
     _legend(figure, grid[0])
-    return _finish(figure, fit, "Horizon. Mean shares of the forecast error variance.")
+    return finish(figure, fit, "Horizon. Mean shares of the forecast error variance.")
 
 
 def _stacked(count: int) -> tuple[Plot, Any]:
@@ -142,7 +117,7 @@ def plot_history(fit: Any, series: Names = None) -> Plot:
         axes.use_sticky_edges = False
         _frame(axes, name, _names(parts, 2))
     _legend(figure, grid[0])
-    return _finish(figure, fit, "Mean contributions to the departure from the path without shocks.")
+    return finish(figure, fit, "Mean contributions to the departure from the path without shocks.")
 
 
 def plot_shocks(fit: Any, shocks: Names = None, bands: Sequence[float] = (0.9,)) -> Plot:
@@ -151,9 +126,9 @@ def plot_shocks(fit: Any, shocks: Names = None, bands: Sequence[float] = (0.9,))
     figure, grid = _stacked(len(draws))
     for axes, name, paths in zip(grid, _names(draws, 0), draws.values, strict=True):
         axes.axhline(0, color=GREY, linewidth=0.7)
-        _fan(axes, np.arange(len(paths)), paths, bands)
+        fan(axes, np.arange(len(paths)), paths, bands)
         _frame(axes, f"{name} shock", _names(draws, 1))
-    return _finish(figure, fit, _bands(bands))
+    return finish(figure, fit, band_caption(bands))
 
 
 def _by_series(draws: xr.DataArray, data: Any, series: Names, date: Any) -> xr.DataArray:
@@ -190,6 +165,6 @@ def plot_forecast(
     figure, grid = panels(len(draws), 4.2, 3.0)
     for axes, name, values, paths in zip(grid, observed.names, observed.values[-past:].T, draws.values, strict=True):
         axes.plot(values, color=INK, linewidth=1.3)
-        _fan(axes, past - 1 + np.arange(steps + 1), np.vstack([np.full_like(paths[0], values[-1]), paths]), bands)
+        fan(axes, past - 1 + np.arange(steps + 1), np.vstack([np.full_like(paths[0], values[-1]), paths]), bands)
         _frame(axes, name, dates)
-    return _finish(figure, fit, _bands(bands))
+    return finish(figure, fit, band_caption(bands))

@@ -1,0 +1,219 @@
+"""Finite mixtures of normal laws, and of normal regressions."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from priorscope.core.checks import flag, whole_number
+from priorscope.core.hypers import POSITIVE
+from priorscope.core.labels import Block, choose, unknown
+from priorscope.core.model import Model
+from priorscope.core.outcomes import NO_OUTCOMES, Outcomes
+from priorscope.core.runtime import float64, one_blas_thread
+from priorscope.models import _system
+from priorscope.models._assemble import Default, assemble, normal_law, normal_prior
+from priorscope.models._frames import Equation, as_frame, read_formula, row_names
+from priorscope.models._grids import read_points, round_grid
+from priorscope.models._mixture_density import Rows, density, law
+from priorscope.models._mixture_modes import Problem, find_modes, in_natural_units, likelihood_peak
+from priorscope.models._mixture_notes import mode_notes
+from priorscope.models._mixture_parts import Data, Layout
+
+MAX_COMPONENTS, MAX_COEFFICIENTS, MAX_ENTRIES = 20, 300, 2**26
+_CHAINS = 8  # that get a start of their own
+_INTERCEPT = "Intercept"
+
+
+class Mixture(Model):
+    """A finite normal mixture. Make one with ``mixture``."""
+
+    _peak: Callable[[], tuple[Any, bool]]
+
+    def likelihood_peak(self) -> tuple[np.ndarray, bool]:
+        parameters, reached = self._peak()
+        return self.density.locate(parameters, *self.origin[1:]), reached
+
+
+@float64()
+@one_blas_thread()
+def mixture(
+    formula: str,
+    data: Any,
+    components: int = 2,
+    prior: Mapping[str, Any] | None = None,
+    *,
+    switching: str | Sequence[str] = "intercept",
+    common_variance: bool = False,
+    order: str = "auto",
+    scale_prior: str = "inverse_gamma",
+    membership: bool = False,
+    points: int = 80,
+) -> Mixture:
+    """With probability ``weight[k]``, a row follows ``y = x'beta + s'mu[k] + e`` with ``e ~ Normal(0, sigma2[k])``.
+
+    The terms s switch between the components, and x are shared. If only the intercept switches, ``mu[k]`` is one
+    number. All components have the same prior. ``density[<value>]`` is y's density at the terms' means.
+
+    Parameters
+    ----------
+    formula, data
+        Such as ``"y ~ 1"`` or ``"y ~ x"``, and a data frame.
+    prior
+        Changes to the default prior, as for ``Model.with_prior``.
+    switching
+        ``"intercept"``, ``"all"``, ``"none"``, or the names of terms.
+    common_variance
+        Whether the components share one variance.
+    order
+        What ascends with the components' labels: ``"mean"``, at the terms' means; ``"variance"``; ``"weight"``; or a
+        switching term's name. ``"auto"`` is the mean, or the variance if no term switches.
+    scale_prior
+        ``"inverse_gamma"`` for each variance, or ``"half_normal"`` or ``"half_cauchy"`` for its root.
+    membership
+        Whether to add the quantity ``membership[<component>,<row>]``, the probability that the row came from it.
+    points
+        The fewest points in the density's grid.
+    """
+    components, points = whole_number(components, "components", 1, MAX_COMPONENTS), read_points(points)
+    common_variance, membership = flag(common_variance, "common_variance"), flag(membership, "membership")
+    frame = as_frame(data)
+    equation = read_formula(formula, frame)
+    own = _switching(switching, equation)
+    columns = [at for at in range(len(equation.terms)) if at not in own] + own
+    y, x, terms = equation.y, equation.x[:, columns], [equation.terms[at] for at in columns]
+    shared = len(terms) - len(own)
+    order, place, axis = _order(order, terms[shared:], x[:, shared:], common_variance)
+    layout = Layout(components, shared, len(own), terms[shared:] == [_INTERCEPT], common_variance, scale_prior, place)
+    _check(layout, equation)
+
+    unit = float(_system.spread(y))
+    # The prior must reach a component that sits on the farthest row.
+    loc, scale = _system.coefficient_prior(x, y.mean(), unit, max(np.abs(y - y.mean()).max() / unit, 2.5))
+    problem = Problem(layout, (y - x @ loc) / unit, x * scale / unit)
+    modes = find_modes(problem)
+    starts = [in_natural_units(layout, mode, loc, scale, unit, axis) for mode in modes[:_CHAINS]]
+    best, origin = starts[0], loc + scale * np.linalg.lstsq(problem.x, problem.y)[0]
+    typical = unit**2 * np.exp(modes[0].weights @ np.log(modes[0].variances))
+    means = (loc + scale * modes[0].vector[layout.places]) @ x.mean(0)
+    reach = 3.5 * unit * np.sqrt(modes[0].variances)
+    grid, labels = round_grid(np.min(means - reach), np.max(means + reach), points)
+    stacked = {name: np.array([starts[at % len(starts)][name] for at in range(_CHAINS)]) for name in best}
+    arrays = Data(y, x.T.copy(), origin, y - x @ origin, axis, x.mean(0), grid, stacked)
+
+    def outcomes(new: Any) -> Outcomes:
+        rows = frame if new is None else as_frame(new)
+        seen, design = (y, equation.x) if new is None else equation.at(rows)
+        scored = law(layout)._replace(log_terms=NO_OUTCOMES) if seen is None else law(layout)
+        blocks = (Block(equation.response, (row_names(rows.index),)),)
+        return Outcomes(scored, Rows(seen, design.T[columns]), blocks, seen)
+
+    quantities, defaults = _blocks_and_defaults(layout, terms, loc, scale, typical)
+    minor = [Block("density", (tuple(labels),))]
+    minor += [Block("membership", (range(components), row_names(frame.index)))] if membership else []
+    laws = [
+        *(normal_law(part.name) for part in layout.coefficient_parts),
+        layout.variance.law,
+        "weight ~ Dirichlet(concentration), the same for every component",
+        f"The components share their prior, which is restricted to ascending order in {order} and renormalised",
+    ]
+    model = assemble(
+        Mixture,
+        f"normal mixture {formula} with {components} component{'s' * (components > 1)}",
+        density(layout, membership),
+        arrays,
+        quantities + minor,
+        defaults,
+        best,
+        observations=(y, equation.x),
+        laws=laws,
+        outcomes=outcomes,
+        minor=[block.name for block in minor],
+    )
+    notes = mode_notes(problem, modes, y, order, axis * scale[shared:])
+    model.definition = replace(model.definition, notes=tuple(notes))
+
+    @cache
+    @one_blas_thread()
+    def peak() -> tuple[Any, bool]:
+        found = likelihood_peak(problem, modes)
+        return in_natural_units(layout, found, loc, scale, unit, axis), found.settled
+
+    model._peak = peak
+    return model.with_prior({} if prior is None else prior)
+
+
+def _switching(switching: Any, equation: Equation) -> list[int]:
+    """The places of the terms that switch."""
+    terms = equation.terms
+    if isinstance(switching, str) and switching in ("all", "none"):
+        return list(range(len(terms))) if switching == "all" else []
+    if isinstance(switching, str) and switching == "intercept":
+        if _INTERCEPT not in terms:
+            raise ValueError(f"{equation.formula!r} has no intercept to switch. Add one, or set switching.")
+        switching = _INTERCEPT
+    if not isinstance(switching, str | Sequence | np.ndarray | pd.Index):
+        raise TypeError(f"switching must be 'intercept', 'all', 'none' or a list of terms; got {switching!r}.")
+    return sorted(set(choose(switching, terms, "term in switching")))
+
+
+def _order(order: Any, terms: list[str], x: np.ndarray, common_variance: bool) -> tuple[str, str | int, np.ndarray]:
+    """The order in words and as ``Layout`` takes it, and ``Data.axis``. The terms are those that switch."""
+    if not terms and common_variance:
+        raise ValueError("Nothing differs between the components. Let a term or the variance switch.")
+    known = ["auto", "mean", "variance", "weight", *terms]
+    if not isinstance(order, str) or order not in known:
+        raise unknown("order", order, known)
+    if order == "auto":
+        order = "mean" if _INTERCEPT in terms else terms[0] if terms else "variance"
+    if (order == "mean" and _INTERCEPT not in terms) or (order == "variance" and common_variance):
+        shared = "intercept" if order == "mean" else order
+        raise ValueError(f"The components share their {shared}, so order={order!r} cannot be used. Choose another.")
+    if order in ("variance", "weight"):
+        return order, order, np.zeros(len(terms))
+    if order == "mean":
+        return order, terms.index(_INTERCEPT), x.mean(0)
+    return order, terms.index(order), np.eye(len(terms))[terms.index(order)]
+
+
+def _check(layout: Layout, equation: Equation) -> None:
+    rows, terms = equation.x.shape
+    if (count := len(layout.terms)) > MAX_COEFFICIENTS or rows * layout.components * terms > MAX_ENTRIES:
+        raise ValueError(
+            f"{layout.components} components with {terms:,} terms make {count:,} coefficients on {rows:,} rows. The "
+            f"limits are {MAX_COEFFICIENTS} coefficients, and {MAX_ENTRIES:,} for rows times components times terms."
+        )
+    values, counts = np.unique(equation.y, return_counts=True)
+    if len(values) < layout.components:
+        raise ValueError(
+            f"{equation.response!r} takes only {len(values)} distinct value(s), too few for {layout.components} "
+            "components. Use fewer components, or a model for discrete outcomes."
+        )
+    may_collapse = len(values) == layout.components or (not layout.common_variance and layout.components > 1)
+    if not layout.variance.is_conjugate and may_collapse and counts.max() > 1:
+        raise ValueError(
+            f"{equation.response!r} has tied values, such as {values[counts.argmax()]:g} in {counts.max():,} rows. A "
+            f"component can collapse on them, and under scale_prior={layout.scale_prior!r} the posterior is then "
+            "improper. Use 'inverse_gamma'."
+        )
+
+
+def _blocks_and_defaults(
+    layout: Layout, terms: list[str], loc: np.ndarray, scale: np.ndarray, typical: float
+) -> tuple[list[Block], list[Default]]:
+    labels, quantities, defaults = (range(layout.components),), [], []
+    for part in layout.coefficient_parts:
+        span = slice(layout.shared) if part.name == "beta" else slice(layout.shared, None)
+        axes = () if part.name == "mu" and layout.only_intercept else (tuple(terms[span]),)
+        block = Block(part.name, axes)
+        quantities.append(Block("mu", labels + axes) if part.name == "mu" else block)
+        defaults += normal_prior(block, loc[span].reshape(block.shape), scale[span].reshape(block.shape))
+    quantities += [*layout.variance.blocks(() if layout.common_variance else labels), Block("weight", labels)]
+    variance = layout.variance.defaults(typical)
+    if layout.variance.is_conjugate:
+        # An empty component's variance follows its prior, which therefore needs a finite variance of its own.
+        variance = [(*default[:2], value) for default, value in zip(variance, (2.5, typical), strict=True)]
+    return quantities, [*defaults, *variance, (Block("weight.concentration"), POSITIVE, 1.0)]

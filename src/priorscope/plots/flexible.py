@@ -1,0 +1,41 @@
+"""Figures of an additive model's curves and of a mixture's density. A loaded fit serves as well."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from priorscope.core.labels import choose
+from priorscope.plots.bands import band_caption, fan, finish, pooled_draws
+from priorscope.plots.canvas import GREY, Plot, open_frame, panels, plain
+
+_LARGE = "A fit leaves out a very large array, so fewer points or draws may help."
+
+
+def plot_curves(fit: Any, smooth: str | Iterable[str] | None = None, bands: Sequence[float] = (0.68, 0.95)) -> Plot:
+    """A panel for each named curve of an additive model, by default all, with pointwise bands."""
+    draws = pooled_draws(fit, "curve", f"Fit a model from ps.models.additive. {_LARGE}")
+    owners, values = np.array([str(label).rsplit(",", 1) for label in draws[draws.dims[0]].values]).T
+    names = list(dict.fromkeys(owners.tolist()))
+    if not (shown := [names[at] for at in choose(smooth, names, "smooth column")]):
+        raise ValueError("Name at least one smooth column.")
+    figure, grid = panels(len(shown), 4.6, 3.3)
+    for name, axes in zip(shown, grid, strict=True):
+        axes.axhline(0, color=GREY, linewidth=0.7)
+        fan(axes, values[owners == name].astype(float), draws.values[owners == name], bands)
+        axes.set(xlabel=plain(name), ylabel="curve, less its mean", xmargin=0)
+        open_frame(axes)
+    return finish(figure, fit, band_caption(bands))
+
+
+def plot_density(fit: Any, observed: Any = None, bands: Sequence[float] = (0.68, 0.95)) -> Plot:
+    """A mixture's density at its terms' means, with pointwise bands, over a histogram of any ``observed`` values."""
+    draws = pooled_draws(fit, "density", f"Fit a model from ps.models.mixture. {_LARGE}")
+    figure, (axes,) = panels(1, 6.0, 3.6)
+    if observed is not None:
+        values = np.ravel(observed).astype(float)
+        axes.hist(values, int(np.clip(3 * np.sqrt(len(values)), 10, 100)), density=True, color=GREY, alpha=0.3)
+    fan(axes, draws[draws.dims[0]].values.astype(float), draws.values, bands)
+    axes.set(xlabel=plain(getattr(observed, "name", "response")), ylabel="density", xmargin=0, ylim=(0, None))
+    open_frame(axes)
+    return finish(figure, fit, band_caption(bands))
