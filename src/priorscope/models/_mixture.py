@@ -18,7 +18,7 @@ from priorscope.models import _system
 from priorscope.models._assemble import Default, assemble, normal_law, normal_prior
 from priorscope.models._frames import Equation, as_frame, read_formula, row_names
 from priorscope.models._grids import read_points, round_grid
-from priorscope.models._mixture_density import Rows, density, law
+from priorscope.models._mixture_density import Rows, density, law, row_products
 from priorscope.models._mixture_modes import Problem, find_modes, in_natural_units, likelihood_peak
 from priorscope.models._mixture_notes import mode_notes
 from priorscope.models._mixture_parts import Data, Layout
@@ -102,7 +102,8 @@ def mixture(
     reach = 3.5 * unit * np.sqrt(modes[0].variances)
     grid, labels = round_grid(np.min(means - reach), np.max(means + reach), points)
     stacked = {name: np.array([starts[at % len(starts)][name] for at in range(_CHAINS)]) for name in best}
-    arrays = Data(y, x.T.copy(), origin, y - x @ origin, axis, x.mean(0), grid, stacked)
+    residuals = y - x @ origin
+    arrays = Data(y, x.T.copy(), origin, residuals, row_products(x.T, residuals), axis, x.mean(0), grid, stacked)
 
     def outcomes(new: Any) -> Outcomes:
         rows = frame if new is None else as_frame(new)

@@ -1,7 +1,7 @@
 """A mixture's likelihood, with the indicators summed out, and its Gibbs sampler, which draws them."""
 
 import math
-from functools import lru_cache, reduce
+from functools import lru_cache, partial, reduce
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from priorscope.core.density import Arrays
+from priorscope.core.labels import Block
 from priorscope.core.outcomes import Law
 from priorscope.models._mixture_parts import Data, Layout
 from priorscope.models._parts import PartsDensity
@@ -46,6 +47,49 @@ def _log_terms(layout: Layout, parameters: Arrays, rows: Rows | Data) -> jax.Arr
     return top + jnp.log(reduce(jnp.add, shares))
 
 
+def row_products(x: np.ndarray, residuals: np.ndarray) -> np.ndarray | None:
+    """For few terms, ``Data.products``: a 1, and the product of each pair of (x, residual), for every row."""
+    if len(x) > _UNROLLED:
+        return None
+    columns, (first, second) = np.vstack([x, residuals]), np.triu_indices(len(x) + 1)
+    return np.column_stack([np.ones(len(residuals)), (columns[first] * columns[second]).T])
+
+
+def _moments(members: jax.Array, data: Data) -> tuple[jax.Array, jax.Array]:
+    """Each component's count, and its cross-products of (x, residual), from weights shaped (components, rows)."""
+    if data.products is None:
+        columns = jnp.vstack([data.x, data.residuals])
+        return members.sum(1), jnp.einsum("kin,jn->kij", members[:, None] * columns, columns)
+    sums = members @ data.products
+    return sums[:, 0], sums[:, 1 + Block.of_shape("", (len(data.x) + 1,) * 2, pattern="symmetric").slots]
+
+
+def _squares(coefficients: jax.Array, products: jax.Array, data: Data) -> jax.Array:
+    errors = jnp.pad(data.origin - coefficients, ((0, 0), (0, 1)), constant_values=1.0)
+    return jnp.sum(products * errors[:, None] * errors[..., None], axis=(1, 2))
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _log_likelihood(layout: Layout, parameters: Arrays, data: Data) -> jax.Array:
+    return _log_terms(layout, parameters, data).sum()
+
+
+@_log_likelihood.defjvp
+def _log_likelihood_tangent(layout: Layout, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    """Fisher's identity: the score is that of the expected complete data, which takes one matrix product."""
+    parameters, data = primals
+    top, shares = _shares(layout, parameters, data)
+    total = reduce(jnp.add, shares)
+    counts, products = _moments(jnp.stack([share / total for share in shares]), data)
+
+    def complete(parameters: Arrays) -> jax.Array:
+        coefficients, variances, weights = layout.unpack(parameters)
+        misfit = _squares(coefficients, products, data) / variances
+        return jnp.sum(counts * (jnp.log(weights) - jnp.log(variances) / 2) - misfit / 2)
+
+    return jnp.sum(top + jnp.log(total)), jax.jvp(complete, (parameters,), (tangents[0],))[1]
+
+
 @lru_cache(maxsize=32)
 def density(layout: Layout, membership: bool) -> PartsDensity:
     def quantities(parameters: Arrays, data: Data) -> Arrays:
@@ -58,7 +102,7 @@ def density(layout: Layout, membership: bool) -> PartsDensity:
 
     return PartsDensity(
         layout.parts,
-        lambda parameters, data: _log_terms(layout, parameters, data),
+        partial(_log_likelihood, layout),
         quantities=quantities,
         gibbs=_gibbs(layout),
     )
@@ -80,16 +124,13 @@ def law(layout: Layout) -> Law:
 
 
 def _allocate(layout: Layout, parameters: Arrays, data: Data, seed: jax.Array) -> tuple[Any, Any, jax.Array]:
-    """Draw the indicators. Each component's count and cross-products of (x, residual), and the log likelihood."""
+    """Draw the indicators. Their ``_moments``, and the log likelihood."""
     top, shares = _shares(layout, parameters, data)
     *edges, total = accumulate(shares, jnp.add)
     level = total * uniforms(seed, len(top))
     indicators = sum((level >= edge for edge in edges), jnp.zeros_like(top))
     members = (indicators == np.arange(layout.components)[:, None]).astype(float)
-    columns = jnp.vstack([data.x, data.residuals])
-    products = jnp.einsum("kin,jn->kij", members[:, None] * columns, columns)
-    # This only compares chains, so a logarithm in single precision, which is vectorised, will do.
-    return members.sum(1), products, jnp.sum(top + jnp.log(total.astype(np.float32)))
+    return *_moments(members, data), jnp.sum(top + jnp.log(total))
 
 
 def _normal(gram: jax.Array, pull: jax.Array, noise: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -140,8 +181,7 @@ def _gibbs(layout: Layout) -> Gibbs:
         counts, products, log_likelihood = _allocate(layout, state, data, noise[0])
         scaled = products / layout.unpack(state)[1][:, None, None]
         new, volume = _draw_coefficients(layout, scaled, noise[1], hypers, data)
-        errors = jnp.pad(data.origin - layout.unpack(state | new)[0], ((0, 0), (0, 1)), constant_values=1.0)
-        squares = jnp.maximum(jnp.sum(products * errors[:, None] * errors[..., None], axis=(1, 2)), 0.0)
+        squares = jnp.maximum(_squares(layout.unpack(state | new)[0], products, data), 0.0)
         totals = (counts.sum(), squares.sum()) if layout.common_variance else (counts, squares)
         new["sigma2"] = variance.redraw(state["sigma2"], *totals, noise[2], hypers)
         masses = gamma(hypers["weight.concentration"] + counts, noise[3])

@@ -25,6 +25,7 @@ class Data(NamedTuple):
     x: Any  # (terms, rows), with the shared terms first
     origin: Any  # the least-squares coefficients, around which sums of squares are taken
     residuals: Any
+    products: Any  # see ``row_products``
     axis: Any  # the combination of a component's own coefficients that may order them; 1 at the pivot
     centre: Any  # the terms' means
     grid: Any

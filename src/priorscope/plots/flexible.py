@@ -34,8 +34,16 @@ def plot_density(fit: Any, observed: Any = None, bands: Sequence[float] = (0.68,
     figure, (axes,) = panels(1, 6.0, 3.6)
     if observed is not None:
         values = np.ravel(observed).astype(float)
-        axes.hist(values, int(np.clip(3 * np.sqrt(len(values)), 10, 100)), density=True, color=GREY, alpha=0.3)
+        axes.hist(values, _edges(values), density=True, color=GREY, alpha=0.3)
     fan(axes, draws[draws.dims[0]].values.astype(float), draws.values, bands)
     axes.set(xlabel=plain(getattr(observed, "name", "response")), ylabel="density", xmargin=0, ylim=(0, None))
     open_frame(axes)
     return finish(figure, fit, band_caption(bands))
+
+
+def _edges(values: np.ndarray) -> np.ndarray:
+    """Bins that hold a whole number of the data's least steps, as rounded data would otherwise show false peaks."""
+    distinct = np.unique(values)
+    step = np.diff(distinct).min() if len(distinct) > 1 else 1.0
+    width = step * max(np.round(np.ptp(values) / np.clip(2 * np.sqrt(len(values)), 10, 100) / step), 1.0)
+    return distinct[0] - step / 2 + width * np.arange((np.ptp(values) + step / 2) // width + 2)
