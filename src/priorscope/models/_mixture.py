@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -18,13 +18,24 @@ from priorscope.models import _system
 from priorscope.models._assemble import Default, assemble, normal_law, normal_prior
 from priorscope.models._frames import Equation, as_frame, read_formula, row_names
 from priorscope.models._grids import read_points, round_grid
-from priorscope.models._mixture_density import Rows, density, law, row_products
-from priorscope.models._mixture_modes import Problem, find_modes, in_natural_units, likelihood_peak
+from priorscope.models._mixture_density import Rows, law, log_likelihood, quantities, row_products
+from priorscope.models._mixture_gibbs import gibbs
+from priorscope.models._mixture_leaps import MAX_PARAMETERS, laplace, proposal
+from priorscope.models._mixture_modes import (
+    SEARCHED_ROWS,
+    Problem,
+    find_modes,
+    in_natural_units,
+    likelihood_peak,
+    searched_rows,
+)
 from priorscope.models._mixture_notes import mode_notes
-from priorscope.models._mixture_parts import Data, Layout
+from priorscope.models._mixture_parts import CONCENTRATION, Data, Layout
+from priorscope.models._parts import PartsDensity
 
 MAX_COMPONENTS, MAX_COEFFICIENTS, MAX_ENTRIES = 20, 300, 2**26
 _CHAINS = 8  # that get a start of their own
+_CRAWL = 0.15  # with less of the information than this, a Gibbs sampler needs over a dozen sweeps a draw
 _INTERCEPT = "Intercept"
 
 
@@ -102,8 +113,8 @@ def mixture(
     reach = 3.5 * unit * np.sqrt(modes[0].variances)
     grid, labels = round_grid(np.min(means - reach), np.max(means + reach), points)
     stacked = {name: np.array([starts[at % len(starts)][name] for at in range(_CHAINS)]) for name in best}
-    residuals = y - x @ origin
-    arrays = Data(y, x.T.copy(), origin, residuals, row_products(x.T, residuals), axis, x.mean(0), grid, stacked)
+    residuals, (leaps, preferred) = y - x @ origin, _route(layout, starts, y, x, scale, typical)
+    arrays = Data(y, x.T.copy(), origin, residuals, row_products(x.T, residuals), axis, x.mean(0), grid, stacked, leaps)
 
     def outcomes(new: Any) -> Outcomes:
         rows = frame if new is None else as_frame(new)
@@ -112,7 +123,7 @@ def mixture(
         blocks = (Block(equation.response, (row_names(rows.index),)),)
         return Outcomes(scored, Rows(seen, design.T[columns]), blocks, seen)
 
-    quantities, defaults = _blocks_and_defaults(layout, terms, loc, scale, typical)
+    blocks, defaults = _blocks_and_defaults(layout, terms, loc, scale, typical)
     minor = [Block("density", (tuple(labels),))]
     minor += [Block("membership", (range(components), row_names(frame.index)))] if membership else []
     laws = [
@@ -124,9 +135,9 @@ def mixture(
     model = assemble(
         Mixture,
         f"normal mixture {formula} with {components} component{'s' * (components > 1)}",
-        density(layout, membership),
+        _density(layout, membership, preferred),
         arrays,
-        quantities + minor,
+        blocks + minor,
         defaults,
         best,
         observations=(y, equation.x),
@@ -145,6 +156,27 @@ def mixture(
 
     model._peak = peak
     return model.with_prior({} if prior is None else prior)
+
+
+@lru_cache(maxsize=32)
+def _density(layout: Layout, membership: bool, preferred: bool) -> PartsDensity:
+    more, sampler = partial(quantities, layout, membership), gibbs(layout, preferred)
+    return PartsDensity(layout.parts, partial(log_likelihood, layout), quantities=more, gibbs=sampler)
+
+
+def _route(
+    layout: Layout, starts: list[Any], y: np.ndarray, x: np.ndarray, scale: np.ndarray, typical: float
+) -> tuple[Any, bool]:
+    """The sampler's proposal, if leaps will pay; and whether it is to be preferred to HMC."""
+    if layout.components == 1 or len(layout.terms) + 2 * layout.components > MAX_PARAMETERS:
+        return None, True
+    rows = searched_rows(len(y))
+    approximations = [laplace(layout, start, y[rows], x[rows], scale, typical) for start in starts]
+    if len(starts) == 1 and approximations[0].informed > _CRAWL:
+        return None, True
+    if len(y) <= SEARCHED_ROWS:
+        return proposal(approximations, _CHAINS), True
+    return None, len(starts) > 1
 
 
 def _switching(switching: Any, equation: Equation) -> list[int]:
@@ -205,16 +237,15 @@ def _check(layout: Layout, equation: Equation) -> None:
 def _blocks_and_defaults(
     layout: Layout, terms: list[str], loc: np.ndarray, scale: np.ndarray, typical: float
 ) -> tuple[list[Block], list[Default]]:
-    labels, quantities, defaults = (range(layout.components),), [], []
+    labels, blocks, defaults = (range(layout.components),), [], []
     for part in layout.coefficient_parts:
         span = slice(layout.shared) if part.name == "beta" else slice(layout.shared, None)
         axes = () if part.name == "mu" and layout.only_intercept else (tuple(terms[span]),)
         block = Block(part.name, axes)
-        quantities.append(Block("mu", labels + axes) if part.name == "mu" else block)
+        blocks.append(Block("mu", labels + axes) if part.name == "mu" else block)
         defaults += normal_prior(block, loc[span].reshape(block.shape), scale[span].reshape(block.shape))
-    quantities += [*layout.variance.blocks(() if layout.common_variance else labels), Block("weight", labels)]
+    blocks += [*layout.variance.blocks(() if layout.common_variance else labels), Block("weight", labels)]
     variance = layout.variance.defaults(typical)
     if layout.variance.is_conjugate:
-        # An empty component's variance follows its prior, which therefore needs a finite variance of its own.
-        variance = [(*default[:2], value) for default, value in zip(variance, (2.5, typical), strict=True)]
-    return quantities, [*defaults, *variance, (Block("weight.concentration"), POSITIVE, 1.0)]
+        variance = [(*default[:2], value) for default, value in zip(variance, (CONCENTRATION, typical), strict=True)]
+    return blocks, [*defaults, *variance, (Block("weight.concentration"), POSITIVE, 1.0)]

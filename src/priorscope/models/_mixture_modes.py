@@ -9,7 +9,7 @@ import numpy as np
 from priorscope.models._mixture_parts import Layout
 
 _STARTS, _STEPS, _FINAL_STEPS = 16, 150, 5000
-_MAX_ROWS = 4000  # that the search looks at
+SEARCHED_ROWS = 4000
 _MARGIN, _SAME = 12.0, 0.05  # in log likelihood: a mode that still matters, and one that is found again
 _COLLAPSED = 1e-4  # of its variance with the guard, which a component keeps without
 _LEAST_VARIANCE = 1e-12  # in units of the response's
@@ -88,12 +88,15 @@ def _partitions(problem: Problem, random: np.random.Generator) -> Iterator[np.nd
         yield distances.argmin(0)
 
 
+def searched_rows(count: int) -> Any:
+    """The rows that the search looks at."""
+    return slice(None) if count <= SEARCHED_ROWS else np.random.default_rng(0).choice(count, SEARCHED_ROWS, False)
+
+
 def find_modes(problem: Problem) -> list[Mode]:
     """The distinct modes that matter, best first."""
-    (layout, y, x), random = problem, np.random.default_rng(0)
-    if len(y) > _MAX_ROWS:
-        rows = random.choice(len(y), _MAX_ROWS, replace=False)
-        problem = Problem(layout, y[rows], x[rows])
+    layout, rows, random = problem.layout, searched_rows(len(problem.y)), np.random.default_rng(0)
+    problem = Problem(layout, problem.y[rows], problem.x[rows])
     variances = np.full(layout.components, 1 / len(problem.y))
     found = [
         _climb(problem, np.eye(layout.components)[:, members], variances, 1.0, _STEPS, 1e-4)

@@ -19,6 +19,9 @@ from priorscope.models._parts import Part
 from priorscope.models._variances import Variance
 from priorscope.numerics.sweep_noise import gamma, gamma_noise
 
+# By default. An empty component's variance follows its prior, which therefore needs a finite variance of its own.
+CONCENTRATION = 2.5
+
 
 class Data(NamedTuple):
     y: Any
@@ -30,6 +33,7 @@ class Data(NamedTuple):
     centre: Any  # the terms' means
     grid: Any
     starts: Any  # the parameters at several modes, along a first axis
+    leaps: Any  # a proposal for the sampler, or None
 
 
 def _ascend(free: jax.Array) -> tuple[jax.Array, jax.Array]:
