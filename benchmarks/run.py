@@ -19,6 +19,7 @@ BENCHMARKS = {
     "var": "var",
     "state-space": "state_space",
     "volatility": "volatility",
+    "flexible": "flexible",
 }
 
 if __name__ == "__main__":

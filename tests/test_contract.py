@@ -1,5 +1,6 @@
 """What every built-in model must do. Add a new model to ``MODELS`` and ``IN_UNITS``."""
 
+import flexible_models
 import jax
 import latent
 import macro
@@ -21,6 +22,7 @@ MODELS = [
     zoo.demand,
     *macro.MODELS,
     *latent.MODELS,
+    *flexible_models.MODELS,
     *(pytest.param(make, marks=slow) for make in (volatile.volatility, volatile.tvp_var, volatile.var_sv)),
 ]
 every_model = pytest.mark.parametrize("make", MODELS)
@@ -28,6 +30,7 @@ every_model = pytest.mark.parametrize("make", MODELS)
 # Each model under its default prior, on data in the given unit.
 IN_UNITS = {
     "linear": lambda unit: ps.models.linear("y ~ x", latent.drifting_data().dropna() * [1 / unit, unit]),
+    **flexible_models.IN_UNITS,
     "sur": lambda unit: ps.models.sur(zoo.ZELLNER, zoo.two_firms() * unit),
     "demand": lambda unit: ps.models.demand(zoo.households() * ([1] * 3 + [unit] * 4 + [1]), **zoo.DEMAND_COLUMNS),
     "bvar": lambda unit: ps.models.bvar(macro.quarters()[["infl", "tbilrate"]] * [unit, 1], 1, horizon=1),

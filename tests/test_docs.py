@@ -18,6 +18,7 @@ PAGES = [
     "docs/dsge.md",
     "docs/volatility.md",
     "docs/tvp-var.md",
+    "docs/flexible.md",
 ]
 
 

@@ -263,6 +263,10 @@ class Model:
         """If the model can maximise its likelihood: z there, and whether a maximum was truly reached."""
         return None
 
+    def data_without(self, observation: int) -> Any:
+        """``data`` less one observation, if LOO is to refit with the model's own sampler; else None."""
+        return None
+
     @float64()
     def require_evidence(self) -> None:
         """Refuse a model that has no evidence."""

@@ -5,6 +5,7 @@ PSIS-LOO and WAIC follow Vehtari, Gelman and Gabry (2017), and DIC follows Spieg
 
 import math
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,10 +17,11 @@ from priorscope.core.variants import leaving_out
 from priorscope.engine.constants import levels, log_constants
 from priorscope.engine.drawwise import apply_law, mean_error, quantities
 from priorscope.engine.ladder import MAX_DENSE
+from priorscope.engine.sampling import sample, sampling_plan
 from priorscope.engine.tally import MAX_PARETO_K
 from priorscope.numerics.chains import HARMLESS_WEIGHT
 
-MAX_REFITS = 200
+MAX_REFITS, _REFIT_DRAWS = 200, 1000
 _HELD_ENTRIES = 2**24
 _MAX_WAIC_VARIANCE, _MIN_EFFECTIVE_DRAWS = 0.4, 20
 
@@ -95,12 +97,10 @@ def within_sample(
     refitted, refit_error = np.zeros(len(loo), bool), 0.0
     doubtful = np.flatnonzero(shapes > MAX_PARETO_K)
     if 0 < len(doubtful) <= MAX_REFITS and model.density.size <= MAX_DENSE:
-        # Leaving an observation out divides the evidence by just its predictive density.
-        variants = np.append(-1.0, kept[doubtful])[:, None]
-        level, error = levels(log_constants(leaving_out(model, outcomes, z[0]), variants, seed, progress))
-        done = np.isfinite(level[0] - level[1:])
-        loo[doubtful[done]], refitted[doubtful[done]] = level[0] - level[1:][done], True
-        refit_error = np.hypot(done.sum() * error[0], np.linalg.norm(error[1:][done])) if done.any() else 0.0
+        own = model.data_without(int(kept[doubtful[0]])) is not None
+        found, refit_error = (_by_own_sampler if own else _by_evidence)(model, z, kept[doubtful], seed, progress)
+        done = np.isfinite(found)
+        loo[doubtful[done]], refitted[doubtful[done]] = found[done], True
     loo_series = terms.totals(lambda chunk: np.exp(terms.left_out - chunk)[:, ~refitted])
     return (
         {
@@ -126,6 +126,39 @@ def within_sample(
         shapes,
         refitted,
     )
+
+
+def _by_evidence(
+    model: Model, z: np.ndarray, places: np.ndarray, seed: int, progress: bool | None
+) -> tuple[np.ndarray, float]:
+    """The LOO densities of these observations, NaN where a refit failed, and the error of their sum."""
+    # Leaving an observation out divides the evidence by just its predictive density.
+    variants = np.append(-1.0, places)[:, None]
+    level, error = levels(log_constants(leaving_out(model, model.outcomes(), z[0]), variants, seed, progress))
+    done = np.isfinite(found := level[0] - level[1:])
+    return found, np.hypot(done.sum() * error[0], np.linalg.norm(error[1:][done])) if done.any() else 0.0
+
+
+def _by_own_sampler(
+    model: Model, z: np.ndarray, places: np.ndarray, seed: int, progress: bool | None
+) -> tuple[np.ndarray, float]:
+    """The same by a geometric bridge between the two posteriors, both sides of which have a finite variance."""
+
+    def side(z: np.ndarray, power: float, kept: Any) -> tuple[np.ndarray, np.ndarray]:
+        logs = power * np.vstack([chunk[:, kept] for chunk in apply_law(model, model.outcomes(), "log_terms", z)])
+        level = special.logsumexp(logs, 0) - math.log(len(z))
+        weights = np.exp(logs - level)
+        return np.where(np.mean(weights**2, 0) < len(z) / _MIN_EFFECTIVE_DRAWS, level, np.nan), weights
+
+    (full, weights), (found, errors) = side(z, -0.5, places), np.full((2, len(places)), np.nan)
+    for at, place in enumerate(places.tolist()):
+        rest = Model.from_definition(replace(model.definition, data=model.data_without(place), theta=model.theta))
+        given = sample(sampling_plan(rest, "auto", 4, _REFIT_DRAWS), _REFIT_DRAWS, (seed + 1 + at) % 2**64, progress)
+        if given.converged:
+            level, own = side(given.shown.reshape(-1, z.shape[1]), 0.5, [place])
+            found[at], errors[at] = level[0] - full[at], mean_error(own[:, 0])
+    done = np.isfinite(found)
+    return found, float(np.hypot(mean_error(weights[:, done].sum(1)), np.linalg.norm(errors[done])))
 
 
 def information(model: Model, kept: np.ndarray) -> dict[str, Criterion]:

@@ -48,6 +48,10 @@ class Mixture(Model):
         parameters, reached = self._peak()
         return self.density.locate(parameters, *self.origin[1:]), reached
 
+    def data_without(self, observation: int) -> Data:
+        y, x, residuals = (np.delete(row, observation, -1) for row in (self.data.y, self.data.x, self.data.residuals))
+        return self.data._replace(y=y, x=x, residuals=residuals, products=row_products(x, residuals))
+
 
 @float64()
 @one_blas_thread()

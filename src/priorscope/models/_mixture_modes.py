@@ -1,14 +1,15 @@
 """A mixture's modes by EM from many starts. They place the chains, scale the prior and give the peak likelihood."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from priorscope.models._mixture_parts import Layout
 
-_STARTS, _STEPS, _FINAL_STEPS = 16, 150, 5000
+_STARTS = 16
+_STEPS = (100, 1000, 5000)  # from each start, from each distinct result, and to the likelihood's peak
 SEARCHED_ROWS = 4000
 _MARGIN, _SAME = 12.0, 0.05  # in log likelihood: a mode that still matters, and one that is found again
 _COLLAPSED = 1e-4  # of its variance with the guard, which a component keeps without
@@ -99,9 +100,16 @@ def find_modes(problem: Problem) -> list[Mode]:
     problem = Problem(layout, problem.y[rows], problem.x[rows])
     variances = np.full(layout.components, 1 / len(problem.y))
     found = [
-        _climb(problem, np.eye(layout.components)[:, members], variances, 1.0, _STEPS, 1e-4)
+        _climb(problem, np.eye(layout.components)[:, members], variances, 1.0, _STEPS[0], 1e-3)
         for members in _partitions(problem, random)
     ]
+    # Along a ridge EM is slow, and its stops would pass for separate modes.
+    return _distinct(
+        _climb(problem, mode.shares(problem)[0], mode.variances, 1.0, _STEPS[1], 1e-5) for mode in _distinct(found)
+    )
+
+
+def _distinct(found: Iterable[Mode]) -> list[Mode]:
     modes: list[Mode] = []
     for mode in sorted(found, key=lambda mode: -mode.log_likelihood):
         if not modes or modes[0].log_likelihood - _MARGIN < mode.log_likelihood < modes[-1].log_likelihood - _SAME:
@@ -113,7 +121,7 @@ def likelihood_peak(problem: Problem, modes: list[Mode]) -> Mode:
     """The highest maximum near the modes at which no component collapses; or else the first mode, unsettled."""
     peaks = []
     for mode in modes:
-        peak = _climb(problem, mode.shares(problem)[0], mode.variances, 1e-8, _FINAL_STEPS, 1e-6)
+        peak = _climb(problem, mode.shares(problem)[0], mode.variances, 1e-8, _STEPS[2], 1e-6)
         if peak.variances.min() > max(_COLLAPSED * mode.variances.min(), 2 * _LEAST_VARIANCE):
             peaks.append(peak)
     return max(peaks, key=lambda peak: peak.log_likelihood, default=modes[0]._replace(settled=False))
