@@ -102,7 +102,7 @@ def test_posteriordbs_two_normals():
         for prefix in ("", "mcse_")
     )
     assert found["ok"]
-    assert_within(found["value"], truth, np.hypot(found["mcse"], error))
+    assert_within(found["value"], truth, np.hypot(found["mcse"].values, error))
 
 
 CASES = {
