@@ -6,6 +6,7 @@ import latent
 import macro
 import numpy as np
 import pytest
+import regressions
 import volatile
 import zoo
 from zoo import assert_within
@@ -23,12 +24,14 @@ MODELS = [
     *macro.MODELS,
     *latent.MODELS,
     *flexible_models.MODELS,
+    *regressions.MODELS,
     *(pytest.param(make, marks=slow) for make in (volatile.volatility, volatile.tvp_var, volatile.var_sv)),
 ]
 every_model = pytest.mark.parametrize("make", MODELS)
 
 # Each model under its default prior, on data in the given unit.
 IN_UNITS = {
+    **regressions.IN_UNITS,
     "linear": lambda unit: ps.models.linear("y ~ x", latent.drifting_data().dropna() * [1 / unit, unit]),
     **flexible_models.IN_UNITS,
     "sur": lambda unit: ps.models.sur(zoo.ZELLNER, zoo.two_firms() * unit),
@@ -48,7 +51,7 @@ WITHOUT_DEFAULTS = {"state_space", "nonlinear_state_space", "dsge", "new_keynesi
 
 
 def test_every_built_in_model_is_registered():
-    assert built_in_models().keys() == IN_UNITS.keys() | WITHOUT_DEFAULTS
+    assert built_in_models().keys() == {name.partition(",")[0] for name in IN_UNITS} | WITHOUT_DEFAULTS
 
 
 @slow
