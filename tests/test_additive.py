@@ -68,6 +68,7 @@ def test_the_default_smoothness_maximises_the_evidence():
     ]
 
 
+@slow
 def test_cross_validation_minimises_the_errors_of_refits():
     def error(prior):
         (mean, covariance), y = marginal(prior), curved()["y"].values
@@ -120,6 +121,7 @@ def test_a_column_may_be_both_linear_and_smooth():
     np.testing.assert_allclose(both.theta, additive().theta)
 
 
+@slow
 def test_predictions_follow_the_curve_and_go_on_straight():
     top = curved()["a"].max()
     new = {"a": [1.0, 2.0, top - 1e-5, top, top + 1, top + 5], "b": 4.0, "x": 0.0}

@@ -14,6 +14,7 @@ from zoo import assert_within, shared_file
 
 import priorscope as ps
 from priorscope.core.runtime import once
+from priorscope.engine.criteria import information
 from priorscope.numerics import sweep_noise
 from priorscope.plots.flexible import plot_density
 
@@ -201,12 +202,14 @@ def test_information_criteria_rest_on_the_maximum_and_pick_two_geyser_components
 
     peak = -optimize.minimize(loss, [0.4, 55, 6, 80, 6], method="Nelder-Mead", options={"fatol": 1e-8}).fun
     models = {str(count): ps.models.mixture("y ~ 1", {"y": y}, count) for count in (1, 2, 3)}
+    surplus = information(models.pop("3"), np.arange(272))
     found = ps.compare(models)
     deviance = found.data["deviance"].sel(criterion=["aic", "bic", "hq"])
     penalties = 5 * np.array([2, np.log(272), 2 * np.log(np.log(272))])
     assert found.converged
     np.testing.assert_allclose(deviance.sel(model="2"), penalties - 2 * peak, atol=1e-3)
     assert (deviance.idxmin("model") == "2").all()
+    assert all(-2 * each.pointwise.sum() > deviance.sel(criterion=name, model="2") for name, each in surplus.items())
     assert found.data["probability"].idxmax() == "2"
 
 
@@ -254,7 +257,7 @@ def test_chains_in_different_modes_are_marked():
 @slow
 def test_ties_and_an_empty_component_leave_a_sound_posterior():
     y = np.array([0.0, 0, 0, 0, 0, 2.5, 3.4, 5.1])
-    model = ps.models.mixture("y ~ 1", {"y": y}, 3)
+    model = ps.models.mixture("y ~ 1", {"y": y}, 3, {"sigma2.rate": 0.3})
     found = ps.evidence(model, precision=0.02).data
     assert any("sits on the tied value 0" in note for note in model.definition.notes)
     assert found["ok"]
@@ -284,6 +287,10 @@ def test_the_default_prior_leaves_distant_components_their_own_variances():
     model = ps.models.mixture("y ~ 1", {"y": noise + 1e4 * (np.arange(200) % 2)})
     assert model.prior["sigma2.rate"] == pytest.approx(1, rel=0.3)
     assert not model.definition.notes
+
+
+def test_an_exact_fit_does_not_shrink_the_default_prior():
+    assert ps.models.mixture("y ~ 1", {"y": np.arange(200) % 2}).prior["sigma2.rate"] == pytest.approx(0.25)
 
 
 @pytest.mark.parametrize(

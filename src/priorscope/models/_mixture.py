@@ -28,6 +28,7 @@ from priorscope.models._mixture_modes import (
     in_natural_units,
     likelihood_peak,
     searched_rows,
+    typical_variance,
 )
 from priorscope.models._mixture_notes import mode_notes
 from priorscope.models._mixture_parts import CONCENTRATION, Data, Layout
@@ -110,11 +111,13 @@ def mixture(
     loc, scale = _system.coefficient_prior(x, y.mean(), unit, max(np.abs(y - y.mean()).max() / unit, 2.5))
     problem = Problem(layout, (y - x @ loc) / unit, x * scale / unit)
     modes = find_modes(problem)
-    starts = [in_natural_units(layout, mode, loc, scale, unit, axis) for mode in modes[:_CHAINS]]
+    typical = typical_variance(problem, modes[0])
+    # No variance is far below this under the default prior, though EM's may be.
+    floored = [mode._replace(variances=mode.variances.clip(typical / len(y))) for mode in modes[:_CHAINS]]
+    starts, typical = [in_natural_units(layout, mode, loc, scale, unit, axis) for mode in floored], unit**2 * typical
     best, origin = starts[0], loc + scale * np.linalg.lstsq(problem.x, problem.y)[0]
-    typical = unit**2 * np.exp(modes[0].weights @ np.log(modes[0].variances))
     means = (loc + scale * modes[0].vector[layout.places]) @ x.mean(0)
-    reach = 3.5 * unit * np.sqrt(modes[0].variances)
+    reach = 3.5 * unit * np.sqrt(floored[0].variances)
     grid, labels = round_grid(np.min(means - reach), np.max(means + reach), points)
     stacked = {name: np.array([starts[at % len(starts)][name] for at in range(_CHAINS)]) for name in best}
     residuals, (leaps, preferred) = y - x @ origin, _route(layout, starts, y, x, scale, typical)

@@ -117,6 +117,13 @@ def _distinct(found: Iterable[Mode]) -> list[Mode]:
     return modes
 
 
+def typical_variance(problem: Problem, mode: Mode) -> float:
+    """The components' weighted geometric mean; or the response's own, if they fit it exactly or rows are few."""
+    layout, typical = problem.layout, float(np.exp(mode.weights @ np.log(mode.variances)))
+    fitted = mode.variances.max() > _LEAST_VARIANCE and len(problem.y) >= 2 * (len(layout.terms) + layout.components)
+    return typical if fitted else 1.0
+
+
 def likelihood_peak(problem: Problem, modes: list[Mode]) -> Mode:
     """The highest maximum near the modes at which no component collapses; or else the first mode, unsettled."""
     peaks = []
