@@ -118,8 +118,9 @@ def _example_region(model: Model, quantity: str) -> dict[str, list[float]]:
     loc, scale = (f"{name}.{argument}{bracket}{element}" for argument in ("loc", "scale"))
     baseline = dict(zip(model.space.labels, model.theta, strict=True))
     if not {loc, scale} <= baseline.keys():
-        # A VAR's coefficients have one scale for all.
-        spreads = [label for label in (scale, f"{name}.sd", "tightness", "k_Q", "k_W") if label in baseline]
+        # A VAR's coefficients have one scale for all, and so have a mixture's components.
+        shared = (f"{name}.scale", f"{name}.scale[{element.partition(',')[2]}")
+        spreads = [label for label in (scale, f"{name}.sd", "tightness", "k_Q", "k_W", *shared) if label in baseline]
         return {label: [_rounded(baseline[label] / 10), _rounded(baseline[label] * 2)] for label in spreads[:1]}
     unit = model.hyper_units()[model.space.labels.index(loc)]
     return {
