@@ -314,3 +314,13 @@ def test_an_exact_fit_does_not_shrink_the_default_prior():
 def test_bad_input_is_refused(formula, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         ps.models.mixture(formula, two_lines(), **options)
+
+
+@slow
+def test_many_overlapping_rows_go_to_hmc():
+    random = np.random.default_rng(0)
+    y = random.standard_normal(6000) + 2.5 * (random.random(6000) < 0.6)
+    fit = ps.fit(ps.models.mixture("y ~ 1", {"y": y}), 500)
+    assert fit.converged
+    assert fit.data["method"] == "hmc"
+    assert_within(fit.data["mean"], [0, 2.5, 1, 1, 0.4, 0.6], fit.data["sd"], errors=3.5)

@@ -59,7 +59,10 @@ def choose_smoothness(
         return (float(value), slope) if np.isfinite([value, *slope]).all() else (np.inf, np.zeros_like(logs))
 
     def best_along(logs: np.ndarray, moving: np.ndarray) -> np.ndarray:
-        return min([logs, *np.where(moving, np.linspace(*limits, _SCAN), logs)], key=lambda each: evaluate(each)[0])
+        return min(
+            [logs, *np.where(moving, np.linspace(limits[0], limits[1], _SCAN), logs)],
+            key=lambda each: evaluate(each)[0],
+        )
 
     limits = np.where(free, limits, np.log(hypers["smoothness"]))
     logs, singles = best_along(limits[1], free), np.diag(free)[free]
@@ -88,7 +91,7 @@ def choose_smoothness(
 
 def describe(choice: Choice, labels: Sequence[str], free: np.ndarray, criterion: str) -> list[str]:
     """Notes on what was chosen."""
-    chosen = np.flatnonzero(free)
+    chosen, on_edge = np.flatnonzero(free).tolist(), np.flatnonzero(choice.ends).tolist()
     values = ", ".join(
         f"{labels[at]} = {choice.smoothness[at]:g} ({choice.freedom[at]:.1f} effective parameters)" for at in chosen
     )
@@ -99,5 +102,5 @@ def describe(choice: Choice, labels: Sequence[str], free: np.ndarray, criterion:
     return [
         f"Chosen by {CRITERIA[criterion]}, and then held fixed: {values}. Bands, LOO and Bayes factors make no "
         "allowance for that choice.",
-        *(f"The best {labels[at]} is at the {meanings[choice.ends[at]]}." for at in np.flatnonzero(choice.ends)),
+        *(f"The best {labels[at]} is at the {meanings[choice.ends[at]]}." for at in on_edge),
     ]

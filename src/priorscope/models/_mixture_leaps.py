@@ -45,7 +45,7 @@ def laplace(layout: Layout, mode: Any, y: np.ndarray, x: np.ndarray, scale: np.n
     owners = np.zeros(count, int) if layout.common_variance else np.arange(count)
     shapes = CONCENTRATION + np.bincount(owners, shares.sum(1)) / 2
     rates = typical + np.bincount(owners, np.sum(shares * errors**2, axis=1)) / 2
-    centre = np.concatenate([vector, np.log(rates / shapes), np.log(weights[1:] / weights[0])])
+    centre: Any = np.concatenate([vector, np.log(rates / shapes), np.log(weights[1:] / weights[0])])
 
     ratios = slice(len(centre) - count + 1, None)
     complete = np.diag(np.concatenate([scale[layout.terms] ** -2, shapes, (len(y) + count) * weights[1:]]))
@@ -71,4 +71,5 @@ def laplace(layout: Layout, mode: Any, y: np.ndarray, x: np.ndarray, scale: np.n
 def proposal(approximations: list[Laplace], size: int) -> Mixture:
     """The approximations in turn, as ``size`` parts."""
     parts = [approximations[at % len(approximations)].gaussian for at in range(size)]
-    return Mixture(np.full(size, -np.log(size)), jax.tree.map(lambda *each: np.stack(each), *parts))
+    log_weights: Any = np.full(size, -np.log(size))
+    return Mixture(log_weights, jax.tree.map(lambda *each: np.stack(each), *parts))
