@@ -96,7 +96,7 @@ def within_sample(
     loo, shapes = _smoothed(terms)
     refitted, refit_error = np.zeros(len(loo), bool), 0.0
     doubtful = np.flatnonzero(shapes > MAX_PARETO_K)
-    if 0 < len(doubtful) <= MAX_REFITS and model.density.size <= MAX_DENSE:
+    if 0 < len(doubtful) <= MAX_REFITS and model.density.size <= MAX_DENSE and not model.density.indicators:
         own = model.data_without(int(kept[doubtful[0]])) is not None
         found, refit_error = (_by_own_sampler if own else _by_evidence)(model, z, kept[doubtful], seed, progress)
         done = np.isfinite(found)
