@@ -44,7 +44,7 @@ def switching():
     return ps.models.mixture("y ~ x + w", two_lines(), switching=["Intercept", "x"], scale_prior="half_normal")
 
 
-MODELS = [pytest.param(make, marks=pytest.mark.slow) for make in (additive, geyser, switching)]
+MODELS = [additive, *(pytest.param(make, marks=pytest.mark.slow) for make in (geyser, switching))]
 IN_UNITS = {
     "additive": lambda unit: ps.models.additive("y ~ x", curved() * [unit, 1 / unit, unit, 1 / unit], ["a", "b"]),
     "mixture": lambda unit: ps.models.mixture("y ~ x + w", two_lines() * [unit, 1 / unit, unit], switching="all"),

@@ -120,8 +120,7 @@ def _example_region(model: Model, quantity: str) -> dict[str, list[float]]:
     loc, scale = (f"{name}.{argument}{bracket}{element}" for argument in ("loc", "scale"))
     baseline = dict(zip(model.space.labels, model.theta, strict=True))
     if not {loc, scale} <= baseline.keys():
-        # A VAR's coefficients have one scale for all.
-        # A mixture's components share theirs.
+        # A VAR's coefficients have one scale for all, and so have a mixture's components.
         shared = (f"{name}.scale", f"{name}.scale[{element.partition(',')[2]}")
         spreads = [
             label for label in (scale, f"{name}.sd", "tightness", "k_Q", "k_W", "g", *shared) if label in baseline
