@@ -324,3 +324,9 @@ def test_many_overlapping_rows_go_to_hmc():
     assert fit.converged
     assert fit.data["method"] == "hmc"
     assert_within(fit.data["mean"], [0, 2.5, 1, 1, 0.4, 0.6], fit.data["sd"], errors=3.5)
+
+
+@slow
+def test_a_surplus_components_evidence_is_resolved():
+    model = ps.models.mixture("waiting ~ 1", bundled("faithful"), 3)
+    assert ps.evidence(model, precision=0.04).converged

@@ -121,7 +121,10 @@ def mixture(
     grid, labels = round_grid(np.min(means - reach), np.max(means + reach), points)
     stacked = {name: np.array([starts[at % len(starts)][name] for at in range(_CHAINS)]) for name in best}
     residuals, (leaps, preferred) = y - x @ origin, _route(layout, starts, y, x, scale, typical)
-    arrays = Data(y, x.T.copy(), origin, residuals, row_products(x.T, residuals), axis, x.mean(0), grid, stacked, leaps)
+    knee = np.sqrt(typical) / (2 * _system.spread(x[:, shared + place]) if isinstance(place, int) else 1.0)
+    arrays = Data(
+        y, x.T.copy(), origin, residuals, row_products(x.T, residuals), axis, knee, x.mean(0), grid, stacked, leaps
+    )
 
     def outcomes(new: Any) -> Outcomes:
         rows = frame if new is None else as_frame(new)

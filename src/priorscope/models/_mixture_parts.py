@@ -30,19 +30,26 @@ class Data(NamedTuple):
     residuals: Any
     products: Any  # see ``row_products``
     axis: Any  # the combination of a component's own coefficients that may order them; 1 at the pivot
+    knee: Any  # a small gap in that combination
     centre: Any  # the terms' means
     grid: Any
     starts: Any  # the parameters at several modes, along a first axis
     leaps: Any  # a proposal for the sampler, or None
 
 
-def _ascend(free: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """An increasing vector from its first entry and its log gaps, and the log Jacobian."""
-    return jnp.cumsum(jnp.append(free[0], jnp.exp(free[1:]))), jnp.sum(free[1:])
+def _ascend(free: jax.Array, knee: Any = 0.5) -> tuple[jax.Array, jax.Array]:
+    """An increasing vector from its first entry and its gaps, and the log Jacobian.
+
+    Gaps past the ``knee`` are linear. Logarithms would bend the ridge along which a surplus component moves between
+    two firm ones, and no normal could then bridge to the evidence.
+    """
+    gaps = knee * jax.nn.softplus(free[1:])
+    return jnp.cumsum(jnp.append(free[0], gaps)), jnp.sum(jnp.log(knee) + jax.nn.log_sigmoid(free[1:]))
 
 
-def _descend(ordered: jax.Array) -> jax.Array:
-    return jnp.append(ordered[0], jnp.log(jnp.diff(ordered)))
+def _descend(ordered: jax.Array, knee: Any = 0.5) -> jax.Array:
+    gaps = jnp.diff(ordered) / knee
+    return jnp.append(ordered[0], gaps + jnp.log(-jnp.expm1(-gaps)))
 
 
 @dataclass(frozen=True)
@@ -61,14 +68,14 @@ class Coefficients(Part):
         if self.pivot is None:
             return {self.name: free[self.name]}, 0.0
         rows = free[self.name].reshape(self.shape[0], -1)
-        (levels, log_jacobian), others = _ascend(rows[:, self.pivot]), rows.at[:, self.pivot].set(0.0)
+        (levels, log_jacobian), others = _ascend(rows[:, self.pivot], data.knee), rows.at[:, self.pivot].set(0.0)
         return {self.name: rows.at[:, self.pivot].set(levels - others @ data.axis).reshape(self.shape)}, log_jacobian
 
     def unconstrain(self, parameters: Arrays, hypers: Arrays, data: Data) -> Arrays:
         if self.pivot is None:
             return {self.name: parameters[self.name]}
         rows = parameters[self.name].reshape(self.shape[0], -1)
-        return {self.name: rows.at[:, self.pivot].set(_descend(rows @ data.axis))}
+        return {self.name: rows.at[:, self.pivot].set(_descend(rows @ data.axis, data.knee))}
 
     def log_prior(self, parameters: Arrays, hypers: Arrays, data: Data) -> Arrays:
         terms = norm.logpdf(parameters[self.name], hypers[f"{self.name}.loc"], hypers[f"{self.name}.scale"])
