@@ -1,6 +1,7 @@
 """What every built-in model must do. Add a new model to ``MODELS`` and ``IN_UNITS``."""
 
 import averaging
+import flexible_models
 import jax
 import latent
 import macro
@@ -27,6 +28,7 @@ MODELS = [
     *macro.MODELS,
     *latent.MODELS,
     *panels.MODELS,
+    *flexible_models.MODELS,
     *regressions.MODELS,
     *(pytest.param(make, marks=slow) for make in (volatile.volatility, volatile.tvp_var, volatile.var_sv)),
 ]
@@ -36,6 +38,7 @@ every_model = pytest.mark.parametrize("make", MODELS)
 IN_UNITS = {
     **regressions.IN_UNITS,
     "linear": lambda unit: ps.models.linear("y ~ x", latent.drifting_data().dropna() * [1 / unit, unit]),
+    **flexible_models.IN_UNITS,
     "sur": lambda unit: ps.models.sur(zoo.ZELLNER, zoo.two_firms() * unit),
     "demand": lambda unit: ps.models.demand(zoo.households() * ([1] * 3 + [unit] * 4 + [1]), **zoo.DEMAND_COLUMNS),
     "panel": panels.panel_in_units,

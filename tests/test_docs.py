@@ -22,6 +22,7 @@ PAGES = [
     "docs/volatility.md",
     "docs/tvp-var.md",
     "docs/panels.md",
+    "docs/flexible.md",
 ]
 
 

@@ -1,11 +1,13 @@
 """Built-in models. Each takes a data frame, and ``prior={...}`` over defaults that follow the data's units."""
 
+from priorscope.models._additive import additive
 from priorscope.models._bma.model import BMA, bma
 from priorscope.models._bvar.model import BVAR, bvar
 from priorscope.models._demand import Demand, demand
 from priorscope.models._dsge import DSGE, dsge
 from priorscope.models._latent import StateSpace
 from priorscope.models._linear import linear
+from priorscope.models._mixture import mixture
 from priorscope.models._new_keynesian import new_keynesian
 from priorscope.models._nonlinear import NonlinearStateSpace, nonlinear_state_space
 from priorscope.models._panel.frontier import frontier
@@ -26,6 +28,7 @@ __all__ = [
     "Demand",
     "NonlinearStateSpace",
     "StateSpace",
+    "additive",
     "bma",
     "bvar",
     "demand",
@@ -35,6 +38,7 @@ __all__ = [
     "local_level",
     "local_linear_trend",
     "logit",
+    "mixture",
     "new_keynesian",
     "nonlinear_regression",
     "nonlinear_state_space",
