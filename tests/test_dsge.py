@@ -217,8 +217,8 @@ def changed(first):
     [
         (lambda: asset(variables=["price", "dividend", "spare"]), "2 equations for 3 variables"),
         (lambda: asset(variables=["price", "dividends"]), "Unknown variable 'dividend'. Did you mean 'dividends'"),
-        (lambda: asset(variables="price"), "must be a list of names"),
-        (lambda: asset(shocks=["news", "news"]), "lists 'news' twice"),
+        (lambda: asset(variables=2), "must be a list of names"),
+        (lambda: asset(shocks=["news", "news"]), "'news' occurs twice"),
         (lambda: asset(parameters=AR_PRIORS), "Unknown parameter 'discount'"),
         (lambda: asset(observe=lambda p, past, now: now.price), "must return a dict"),
         (lambda: asset(observe=lambda p, past, now: {"z": now.price}), "Unknown column 'z'"),

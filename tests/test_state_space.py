@@ -28,7 +28,7 @@ file = "nile.csv"
 incomplete = "keep"
 [model]
 name = "local_level"
-column = "volume"
+series = "volume"
 forecast = 2
 [regions.smoothness]
 "sigma_level.scale" = [5, 200]
@@ -224,6 +224,18 @@ def test_the_jacobian_in_a_bound_that_binds_equals_quadrature():
     assert_within(result["jacobian"][:, 0], (means(0.6001) - means(0.5999)) / 2e-4, result["jacobian_mcse"][:, 0])
 
 
+@slow
+def test_a_drawn_state_has_derivatives_in_a_bound():
+    model = own(parameters=AR_PRIORS | {"rho": ("uniform", 0, 0.6)})
+    statistics = ["mean(state[a,40])", "mean(state_mean[a,40])", "sd(state[a,40])"]
+    result = ps.sensitivity(model, statistics, hypers=["rho.high"], draws=8192)
+    slopes, errors = result.data["jacobian"].values[:, 0], result.data["jacobian_mcse"].values[:, 0]
+    swept = ps.sweep(model, {"rho.high": [0.5, 0.7]}, statistics, draws=65536).data
+    assert result.converged
+    assert_within(slopes[0], slopes[1], np.hypot(*errors[:2]))
+    assert_within(slopes, np.diff(swept["value"], axis=0)[0] / 0.2, np.hypot(errors, np.hypot(*swept["mcse"]) / 0.2))
+
+
 def own(changes=None, **options):
     def system(p):
         return noisy_ar_system(p) | (changes or {})
@@ -234,7 +246,7 @@ def own(changes=None, **options):
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda: ps.models.local_level(NILE.assign(other=1.5)), "Name one with column="),
+        (lambda: ps.models.local_level(NILE.assign(other=1.5)), "Choose one with series="),
         (lambda: ps.models.local_level(NILE, "volum"), "Did you mean 'volume'"),
         (lambda: ps.models.local_level(NILE[:2]), "at least 3 observations"),
         (lambda: ps.models.local_level(NILE[::-1]), "out of order"),
@@ -294,3 +306,12 @@ def test_diffuse_models_are_compared_on_the_periods_that_both_score():
 def test_a_forecast_has_a_fan_chart():
     figure = plot_forecast(ps.fit(ps.models.local_level(latent.NILE, forecast=3)), latent.NILE)
     assert [axes.get_title("left") for axes in figure.axes] == ["volume"]
+
+
+def test_a_loaded_fit_plots_its_states_over_the_dates(tmp_path):
+    fit = ps.load(ps.fit(latent.nile(), draws=500).save(tmp_path / "fit.nc"))
+    (axes,) = fit.plot("path").axes
+    assert_allclose(axes.lines[0].get_ydata(), fit.draws["posterior"]["level"].median(("chain", "draw")))
+    assert axes.xaxis.get_major_formatter()(29, None) == "1900"
+    with pytest.raises(ValueError, match="Unknown path 'sigma'"):
+        fit.plot("path", "sigma")

@@ -68,14 +68,14 @@ def test_the_density_is_primiceris(drawn):
 
     s, fit = values["S"], 0.0
     log_prior = (
-        walk(values["beta"].reshape(10, -1), values["Q"], *beta, 2, 0.2, 23)
-        + walk(values["a"][:, :1], s[None, :1], *rows[0], 3, 0.3, 4)
-        + walk(values["a"][:, 1:], s[[[1, 2], [2, 3]]], *rows[1], 3, 0.3, 5)
-        + walk(values["log_sigma"], values["W"], log_sds, np.eye(3), 0.5, 0.15, 4)
+        walk(values["beta"].reshape(-1, 10).T, values["Q"], *beta, 2, 0.2, 23)
+        + walk(values["a"][:1].T, s[None, :1], *rows[0], 3, 0.3, 4)
+        + walk(values["a"][1:].T, s[[[1, 2], [2, 3]]], *rows[1], 3, 0.3, 5)
+        + walk(values["log_sigma"].T, values["W"], log_sds, np.eye(3), 0.5, 0.15, 4)
     )
     for at in range(10):
         root = impact(values, at)
-        fit += stats.multivariate_normal.logpdf(y[20 + at], values["beta"][at] @ x[20 + at], root @ root.T)
+        fit += stats.multivariate_normal.logpdf(y[20 + at], values["beta"][..., at] @ x[20 + at], root @ root.T)
     with jax.enable_x64(True):
         found = float(jax.jit(model.log_density)(values))
     assert log_likelihood == pytest.approx(fit, rel=1e-9)
@@ -84,15 +84,15 @@ def test_the_density_is_primiceris(drawn):
 
 def impact(values, at):
     matrix = np.eye(3)
-    matrix[np.tril_indices(3, -1)] = values["a"][at]
-    return np.linalg.solve(matrix, np.diag(values["volatility"][at]))
+    matrix[np.tril_indices(3, -1)] = values["a"][:, at]
+    return np.linalg.solve(matrix, np.diag(values["volatility"][:, at]))
 
 
 def test_responses_use_their_dates_coefficients(drawn):
     model, _, (_, _, values) = drawn
     assert model.quantities["irf"].label(1) == "irf[p,p,0,1997Q4]"
     for place, at in enumerate([2, 9]):
-        companion = np.vstack([values["beta"][at, :, :-1], np.eye(3, 6)])
+        companion = np.vstack([values["beta"][:, :-1, at], np.eye(3, 6)])
         for horizon in range(4):
             expected = np.linalg.matrix_power(companion, horizon)[:3, :3] @ impact(values, at)
             np.testing.assert_allclose(values["irf"][:, :, horizon, place], expected, atol=1e-10)
@@ -205,9 +205,9 @@ def test_forecasts_carry_the_lags_and_the_drift():
     model = ps.models.tvp_var(volatile.economy(30, 1).assign(p=lambda frame: [*frame["p"][:-2], 2, 1]), training=18)
     later = model.outcomes(pd.DataFrame(index=range(3), data={"p": np.nan}))
     parameters = {
-        "beta": np.tile([0.5, 0.3, 0], (10, 1, 1)),
+        "beta": np.tile([0.5, 0.3, 0], (10, 1, 1)).transpose(1, 2, 0),
         "Q": np.diag([1e-12, 1e-12, 1.0]),
-        "log_sigma": np.full((10, 1), np.log(2)),
+        "log_sigma": np.full((1, 10), np.log(2)),
         "W": np.array([[1e-12]]),
     }
     with jax.enable_x64(True):
@@ -221,6 +221,18 @@ def test_forecasts_carry_the_lags_and_the_drift():
         np.cumsum(4 * np.array([1, 0.5, 0.55]) ** 2 + np.array([1, 1.5, 2.05]) ** 2),
         stats.sem(squares),
     )
+
+
+@slow
+def test_options_and_figures_go_by_series_and_date():
+    model = ps.models.var_sv(volatile.economy(), 1, training=20, horizon=2, shocks=["u"], forecast=2)
+    fit = ps.fit(model, draws=256)
+    assert model.quantities["irf"].labels()[::3] == ["irf[p,u,0,2001Q1]", "irf[u,u,0,2001Q1]"]
+    assert (fit.draws["posterior"]["irf"][:, :, 0, 0, 0] == 0).all()
+    titles = [axes.get_title("left") for axes in fit.plot("path", ["volatility", "forecast[u]"]).axes]
+    assert titles == ["volatility[p]", "volatility[u]", "forecast[u]"]
+    with pytest.raises(ValueError, match="Unknown path 'beta'"):
+        fit.plot("path", "beta")
 
 
 def test_a_steep_function_of_a_path_is_not_taken_for_a_jump():
@@ -261,8 +273,8 @@ def test_levels_and_an_outlier_leave_the_sampler_sound():
 
 @slow
 def test_primiceris_data_give_usable_derivatives():
-    model = ps.models.tvp_var(pd.read_csv(zoo.shared_file("us_macro_primiceri.csv")), at="1975Q1", shock="unit")
-    statistics = ["mean(irf[inf,tbi,12,1975Q1])", *(f"mean(volatility[{date},tbi])" for date in ("1981Q1", "1996Q1"))]
+    model = ps.models.tvp_var(pd.read_csv(zoo.shared_file("us_macro_primiceri.csv")), at="1975Q1", shock_size="unit")
+    statistics = ["mean(irf[inf,tbi,12,1975Q1])", *(f"mean(volatility[tbi,{date}])" for date in ("1981Q1", "1996Q1"))]
     result = ps.sensitivity(model, statistics, hypers=["k_Q", "k_S", "k_W"], draws=8192)
     assert result.converged
     assert result.data["scaled_mcse"].max() < 0.1
@@ -279,7 +291,8 @@ def test_primiceris_data_give_usable_derivatives():
         (lambda y: y, {"lags": 1.5}, TypeError, "whole number"),
         (lambda y: y, {"at": "1991Q1"}, ValueError, "run from 1995Q3 to 2001Q1"),
         (lambda y: y, {"at": []}, ValueError, "at least one"),
-        (lambda y: y, {"shock": "units"}, ValueError, "'unit'"),
+        (lambda y: y, {"shock_size": "units"}, ValueError, "'unit'"),
+        (lambda y: y, {"shocks": ["r"]}, ValueError, "Unknown shock 'r'"),
         (lambda y: y, {"prior": {"Q.concentration": 9}}, ValueError, "above 9"),
         (lambda y: y.assign(u=np.arange(45) > 30), {}, ValueError, "training periods, 'u' is constant"),
         (lambda y: y.drop(y.index[9]), {}, ValueError, "gap"),

@@ -143,7 +143,7 @@ def test_a_best_tightness_on_the_edge_is_said_to_be():
 def test_forecasts_of_autoregressions():
     data = {"y": [0.0, 3, 1, 4, 2, 1]}
     found = quantities_at(
-        bvar(data, 2, intercept=False, forecast=3), beta=[[0.5, 0.3]], Sigma=[[1]], future_shock=np.zeros((3, 1))
+        bvar(data, 2, intercept=False, forecast=3), beta=[[0.5, 0.3]], Sigma=[[1]], future_shock=np.zeros((1, 3))
     )
     np.testing.assert_allclose(found["forecast"], [[1.1, 0.85, 0.755]])
     certain = {"tightness": 1e-9, "persistence": 0.5, "Sigma.concentration": 1e9, "residual_variance": 4e9}
@@ -154,14 +154,15 @@ def test_forecasts_of_autoregressions():
 def test_forecasts_use_the_future_regressors():
     data = {"y": [0.0, 3, 1, 4, 2, 1], "x": [1.0, 0, 2, 0, 1, 5]}
     model = bvar(data, 1, exogenous=["x"], forecast=2, future={"x": [1, -1]})
-    found = quantities_at(model, beta=[[0.5, 1, 2]], Sigma=[[4]], future_shock=[[1], [0]])
+    found = quantities_at(model, beta=[[0.5, 1, 2]], Sigma=[[4]], future_shock=[[1, 0]])
     np.testing.assert_allclose([found["forecast_mean"][0], found["forecast"][0]], [[3.5, 0.75], [5.5, 1.75]])
 
 
 def test_responses_and_forecasts_are_those_of_statsmodels():
     """From ``VAR(quarters()).fit(2)`` in statsmodels 0.15: ``orth_irfs``, ``fevd(9)`` and ``forecast``."""
     model = bvar(quarters(), 2, forecast=4)
-    found = quantities_at(model, **least_squares(quarters(), 2), future_shock=np.zeros((4, 3)))
+    found = quantities_at(model, **least_squares(quarters(), 2), future_shock=np.zeros((3, 4)))
+    assert model.quantities["forecast"].label(4) == "forecast[infl,2008Q1]"
     responses = [[0, 0, 0.71922967], [0.03713911, 0.17852283, 0.50665028], [0.09678627, 0.01177982, 0.12697835]]
     np.testing.assert_allclose(found["irf"][:, 2, [0, 4, 20]].T, responses, atol=1e-7)
     np.testing.assert_allclose(found["fevd"][0, :, 8], [0.72179608, 0.22301399, 0.05518992], atol=1e-7)
@@ -311,7 +312,7 @@ def test_figures(tmp_path):
     for figure in figures:
         assert len(figure.axes) == 3
         figure.savefig(tmp_path / "figure.png")
-    with pytest.raises(ValueError, match="Build the VAR with history=True"):
+    with pytest.raises(ValueError, match="Build the model with history=True"):
         plots.plot_history(ps.fit(macro.bvar()))
 
 

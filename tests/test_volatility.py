@@ -11,7 +11,7 @@ from zoo import assert_within
 
 import priorscope as ps
 from priorscope.numerics import log_variance, volatility
-from priorscope.numerics.proposals import Proposal
+from priorscope.numerics.proposals import StudentT
 
 
 def test_the_mixture_is_close_to_log_chi_squared():
@@ -38,7 +38,7 @@ def test_the_sampler_leaves_the_joint_distribution_invariant(offset):
         return gibbs.sweep(state, gibbs.noise(sweep_key, (), None, squares), None, squares)[:2]
 
     def run(free, mu, h, keys):
-        proposal = Proposal(jnp.array([1.0, -0.5]), jnp.array([[0.8, 0], [0.3, 0.9]]))
+        proposal = StudentT(jnp.array([1.0, -0.5]), jnp.array([[0.8, 0], [0.3, 0.9]]))
         state = volatility.State(free, mu, h, proposal, jnp.full(periods, 1 + offset))
         return jax.tree.map(lambda draws: draws[-1], jax.lax.scan(step, state, keys)[1])
 

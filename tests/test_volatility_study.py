@@ -13,7 +13,7 @@ STUDIES = {
         model = { name = "stochastic_volatility", series = "p", demean = true }
     """,
     "var_sv": """
-        statistics = ["mean(beta[p,L1.p])", "mean(volatility[2000Q1,p])"]
+        statistics = ["mean(beta[p,L1.p])", "mean(volatility[p,2000Q1])"]
         claims = ["median(W[p,p]) < 0.005"]
         regions.drift.k_W = [0.02, 0.2]
         model = { name = "var_sv", series = ["p", "u"], lags = 1, training = 20, horizon = 2 }

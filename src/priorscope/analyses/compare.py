@@ -194,16 +194,8 @@ def compare(
     """
     sources, models = as_sources(fits, probabilities, "compare")
     seed, notes = whole_number(seed, "seed", 0, 2**64), list(models.definition.notes)
-    fresh = {} if heldout is None else new_outcomes(models.models, heldout)
-    for name, outcomes in fresh.items():
-        with within(name):
-            _require_new(outcomes, models.models[name].outcomes())
-    try:
-        require_evidences(models)
-    except ValueError as error:
-        notes.append(unweighed := f"There are no Bayes factors. {error}")
-    else:
-        unweighed = ""
+    fresh = _checked_heldout(models.models, heldout)
+    notes += (unweighed := _obstacles_to_evidence(models))
     obstacles, counted = _common_observations(models.models)
     notes += [f"There is no LOO, WAIC or DIC. {obstacle}" for obstacle in obstacles[:1]]
     if unweighed and obstacles and not fresh:
@@ -225,25 +217,10 @@ def compare(
         if fresh:
             scores[-1]["heldout"] = held_out(source.model, fresh[name], z)
 
-    run, count = Estimates.join(runs), len(sources)
-    (level, mcse), probability, covariance = (
-        np.full((2, count), np.nan),
-        np.full(count, np.nan),
-        np.full((count, count), np.nan),
-    )
-    if not unweighed:
-        found, probability, covariance = weigh(models, seed, progress)
-        (level, mcse), run = levels(found), run.with_runs([run, found])
-    pairs = ("model", "against")
-    variables: dict[str, Any] = {
-        "log_evidence": ("model", level),
-        "log_evidence_mcse": ("model", mcse),
-        "log_bayes_factor": (pairs, level[:, None] - level),
-        "log_bayes_factor_mcse": (pairs, np.hypot(mcse[:, None], mcse) * (1 - np.eye(count))),
-        "prior_probability": ("model", np.exp(models.log_probabilities)),
-        "probability": ("model", probability),
-        "probability_mcse": ("model", np.sqrt(np.diag(covariance))),
-        **diagnostics(run, "model"),
+    run, weighed = Estimates.join(runs), None if unweighed else weigh(models, seed, progress)
+    variables = {
+        **_tabulate_evidence(models, weighed),
+        **diagnostics(run.with_runs([run, weighed[0]]) if weighed else run, "model"),
         **_tabulate(scores, _are_paired(models.models)),
     }
     if details:
@@ -252,6 +229,39 @@ def compare(
         variables["observation"] = "observation", kept
     coords = {"model": list(sources), "against": list(sources), "criterion": np.array(list(scores[0]), str)}
     return Comparison(record(models, seed, variables, coords, notes="\n".join(notes)))
+
+
+def _checked_heldout(models: Mapping[str, Model], heldout: Any) -> dict[str, Outcomes]:
+    fresh = {} if heldout is None else new_outcomes(models, heldout)
+    for name, outcomes in fresh.items():
+        with within(name):
+            _require_new(outcomes, models[name].outcomes())
+    return fresh
+
+
+def _obstacles_to_evidence(models: ModelSet) -> list[str]:
+    try:
+        require_evidences(models)
+    except ValueError as error:
+        return [f"There are no Bayes factors. {error}"]
+    return []
+
+
+def _tabulate_evidence(models: ModelSet, weighed: tuple[Estimates, np.ndarray, np.ndarray] | None) -> dict[str, Any]:
+    """From the result of ``weigh``; without one, NaN."""
+    count, pairs = len(models.models), ("model", "against")
+    level, mcse, probability, probability_mcse = np.full((4, count), np.nan)
+    if weighed:
+        (level, mcse), probability, probability_mcse = levels(weighed[0]), weighed[1], np.sqrt(np.diag(weighed[2]))
+    return {
+        "log_evidence": ("model", level),
+        "log_evidence_mcse": ("model", mcse),
+        "log_bayes_factor": (pairs, level[:, None] - level),
+        "log_bayes_factor_mcse": (pairs, np.hypot(mcse[:, None], mcse) * (1 - np.eye(count))),
+        "prior_probability": ("model", np.exp(models.log_probabilities)),
+        "probability": ("model", probability),
+        "probability_mcse": ("model", probability_mcse),
+    }
 
 
 def _common_observations(models: Mapping[str, Model]) -> tuple[list[str], np.ndarray]:

@@ -11,7 +11,7 @@ from priorscope.analyses.groups import as_group, kept_quantities, more_groups, v
 from priorscope.analyses.result import Result, describe_run, diagnostics, record
 from priorscope.analyses.text import MAX_ROWS, number, table
 from priorscope.core.checks import between, whole_number
-from priorscope.core.labels import choose
+from priorscope.core.labels import choose, unknown
 from priorscope.core.model import Model, require_model
 from priorscope.engine.drawwise import quantities
 from priorscope.engine.given import Given
@@ -75,14 +75,20 @@ class Fit(Result):
     def plot(self, kind: str = "chains", quantities: str | Iterable[str] | None = None) -> Any:
         """A matplotlib figure of some quantities, by default the first.
 
-        ``kind`` is ``"chains"``, for histograms and traces, or ``"prior"``, for each prior against its posterior.
+        ``kind`` is ``"chains"``, for histograms and traces; ``"prior"``, for each prior against its posterior; or
+        ``"path"``, for bands over the dates of a state or a volatility, such as ``"level"`` or ``"volatility[rate]"``.
         """
         from priorscope.plots.draws import plot_draws, plot_updates
+        from priorscope.plots.paths import plot_paths
 
+        if kind not in (kinds := ("chains", "prior", "path")):
+            raise unknown("kind of plot", kind, kinds)
+        if kind == "path":
+            return plot_paths(self, quantities)
         labels = self.data["quantity"].values.tolist()
         rows = choose(quantities, labels, "quantity")[: MAX_ROWS if quantities is None else None]
         shown = [labels[at] for at in rows]
-        if choose(kind, ("chains", "prior"), "kind of plot") == [0]:
+        if kind == "chains":
             return plot_draws(self._series(rows), shown, self.converged)
         whole = self if "prior" in self.draws.children else self.extended("prior")
         return plot_updates(whole._series(rows, "prior"), self._series(rows), shown, self.converged)

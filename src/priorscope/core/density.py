@@ -67,6 +67,10 @@ class Density(ABC):
         """The log joint density of ``z`` and the data."""
         return jnp.add(*self.prior_and_likelihood(z, hypers, data))
 
+    def values(self, z: jax.Array, hypers: Arrays, data: Any, seed: jax.Array) -> Arrays:
+        """Every parameter and quantity. Those that are drawn at random take the noise of the point ``seed``."""
+        return self.evaluate(z, hypers, data).values
+
     def draw_prior(self, key: jax.Array, hypers: Arrays, data: Any) -> jax.Array:
         """One exact draw of ``z`` from the prior. It raises ``NotImplementedError`` if the model has no way to."""
         raise NotImplementedError

@@ -17,11 +17,11 @@ from priorscope.core.model import Model
 from priorscope.core.numpyro_import.arguments import arguments_of, replace_arguments, spread_of
 from priorscope.core.outcomes import Law, Outcomes
 from priorscope.core.runtime import once
-from priorscope.numerics.laplace import Start, laplace_start
+from priorscope.numerics.laplace import MAX_DENSE, Start, laplace_start
 from priorscope.numerics.recentring import Recentring, derivatives
 
 # Recentring factorises a matrix at every evaluation. With more parameters to a scale, the data pin it down anyway.
-_MAX_SIZE, _MAX_RECENTRED = 300, 32
+_MAX_RECENTRED = 32
 
 
 class _Hyperprior(NamedTuple):
@@ -153,7 +153,7 @@ def _read(model: Model, label: str, law: Any) -> _Hyperprior:
 def _recentring(model: Model, entries: np.ndarray) -> Recentring | None:
     """For the parameters whose prior is normal and depends on these entries of θ, if there are some and not many."""
     density, (start, hypers, data) = model.density, model.origin
-    if density.size > _MAX_SIZE:
+    if density.size > MAX_DENSE:
         return None
 
     @once

@@ -244,10 +244,11 @@ class Model:
         )
 
     def values(self, z: jax.Array, hypers: Arrays, data: Any, seed: jax.Array | None = None) -> Arrays:
-        """Every quantity at one unconstrained point. Predictions take the noise of the point ``seed``."""
-        values = dict(self.density.evaluate(z, hypers, data).values)
+        """Every quantity at one unconstrained point. Random ones take the noise of the point ``seed``."""
+        seed = z if seed is None else seed
+        values = dict(self.density.values(z, hypers, data, seed))
         for name, fn in self.derived:
-            values[name] = jnp.asarray(fn(dict(values), z if seed is None else seed, hypers), z.dtype)
+            values[name] = jnp.asarray(fn(dict(values), seed, hypers), z.dtype)
         return values
 
     def statistics(self, requests: str | Iterable[str] | None = None) -> tuple[Statistic, ...]:

@@ -7,9 +7,8 @@ from priorscope.core.model import Model
 from priorscope.engine.exact import has_exact_answer
 from priorscope.engine.question import Question
 from priorscope.numerics.chains import Effort
+from priorscope.numerics.laplace import MAX_DENSE
 
-# Past this many parameters, Hessians and dense preconditioners cost more than they save.
-MAX_DENSE = 300
 ESTIMATORS = ("auto", "score", "pathwise", "plain")
 APPROXIMATIONS = ("laplace", "meanfield", "fullrank")
 

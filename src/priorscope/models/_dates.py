@@ -1,7 +1,7 @@
 """From a data frame to series in time order, with gaps and disorder in their dates named."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Number
 from typing import Any, NamedTuple
 
@@ -76,12 +76,22 @@ def read_series(
     if not len(columns):
         raise ValueError("data has no series: every column is a date or is used otherwise.")
     if not missing or isinstance(columns, str):
-        return Series(tuple(map(str, columns)), numeric_columns(frame, columns, "columns"), frame)
+        return Series(tuple(map(str, columns)), numeric_columns(frame, columns, "series"), frame)
     filled = frame.fillna(dict.fromkeys(frame.select_dtypes("number"), 0))
-    values = np.where(frame.reindex(columns=columns).isna(), np.nan, numeric_columns(filled, columns, "columns"))
+    values = np.where(frame.reindex(columns=columns).isna(), np.nan, numeric_columns(filled, columns, "series"))
     if (empty := np.isnan(values).all(0)).any():
         raise ValueError(f"Column {columns[int(empty.argmax())]!r} has no values.")
     return Series(tuple(map(str, columns)), values, frame)
+
+
+def read_one_series(data: Any, name: Any, *, date: Any = None, missing: bool = False) -> Series:
+    """As ``read_series``, for the column ``name``, or else the only one."""
+    if isinstance(name, Mapping | list | tuple):
+        raise TypeError(f"series must be one column's name; got {name!r}. For several, use a VAR or state_space.")
+    series = read_series(data, None if name is None else [name], date=date, missing=missing)
+    if len(series.names) > 1:
+        raise ValueError(f"data has the series {list(series.names)[:6]}. Choose one with series=.")
+    return series
 
 
 def following(new: Any, series: Series) -> pd.DataFrame:

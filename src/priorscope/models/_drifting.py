@@ -52,6 +52,7 @@ class Shape(NamedTuple):
     lags: int
     drifting: bool
     horizon: int
+    shocks: tuple[int, ...]  # those to report, by position
     unit_shocks: bool
 
 
@@ -84,14 +85,25 @@ def impacts(a: Any, sigma: jax.Array) -> jax.Array:
     return jax.vmap(solve_lower)(matrices, sigma[:, None] * np.eye(sigma.shape[1]))
 
 
+def by_period(parameters: Arrays) -> Arrays:
+    """The coefficients, with the periods first. In the parameters they come last, as in a label."""
+    constant = {"beta": 2, "a": 1, "log_sigma": 1}  # each group's axes in one period
+    return {
+        name: jnp.moveaxis(parameters[name], -1, 0) if parameters[name].ndim > rank else parameters[name]
+        for name, rank in constant.items()
+        if name in parameters
+    }
+
+
 def fitted(beta: jax.Array, x: jax.Array) -> jax.Array:
     return jnp.sum(beta * x[:, None], axis=-1)
 
 
 def log_terms(parameters: Arrays, data: Data) -> jax.Array:
     """The log density of each period, given the earlier ones."""
-    shocks = structural(parameters.get("a"), data.y - fitted(parameters["beta"], data.x))
-    return log_variance.log_likelihood(shocks**2, 2 * parameters["log_sigma"]).sum(1)
+    paths = by_period(parameters)
+    shocks = structural(paths.get("a"), data.y - fitted(paths["beta"], data.x))
+    return log_variance.log_likelihood(shocks**2, 2 * paths["log_sigma"]).sum(1)
 
 
 class DriftingDensity(NoncentredDensity):
@@ -133,17 +145,17 @@ class DriftingDensity(NoncentredDensity):
         parameters = {}
         for name, path in paths.items():
             units = data.units[name]
-            parameters[name] = units.centre + path.values @ units.root.T
+            parameters[name] = (units.centre + path.values @ units.root.T).T
             if name in self.walks:
                 covariance = (root := units.root @ path.root) @ root.T
                 parameters[GROUPS[name][1]] = covariance[self.walks[name].lower] if name == "a" else covariance
         beta = parameters["beta"]
-        return parameters | {"beta": beta.reshape(*beta.shape[:-1], self.shape.series, -1)}
+        return parameters | {"beta": beta.reshape(self.shape.series, -1, *beta.shape[1:])}
 
     def path(self, name: str, parameters: Arrays, data: Data) -> Path:
         """The inverse of ``natural``, for one group."""
         units = data.units[name]
-        values = (parameters[name].reshape(self.shapes[name]) - units.centre) @ units.inverse.T
+        values = (parameters[name].reshape(self.shapes[name][::-1]).T - units.centre) @ units.inverse.T
         if name not in self.walks:
             return Path(values)
         covariance = parameters[GROUPS[name][1]]
@@ -203,14 +215,16 @@ class DriftingDensity(NoncentredDensity):
         return log_terms(parameters, data)
 
     def quantities(self, parameters: Arrays, data: Data) -> Arrays:
-        beta, a, volatility = parameters["beta"], parameters.get("a"), jnp.exp(parameters["log_sigma"])
-        found = {"volatility": volatility}
+        paths = by_period(parameters)
+        beta, a, volatility = paths["beta"], paths.get("a"), jnp.exp(paths["log_sigma"])
+        found = {"volatility": volatility.T}
         if self.shape.drifting:
             found["drift"] = jnp.sqrt(self.path("beta", parameters, data).values.var(0).mean())
             beta, a = beta[data.dates], None if a is None else a[data.dates]
         sizes = jnp.ones_like(volatility) if self.shape.unit_shocks else volatility
         respond = jax.vmap(impulse_responses, (0 if self.shape.drifting else None, 0, None), -1)
-        return found | {"irf": respond(beta[..., :-1], impacts(a, sizes[data.dates]), self.shape.horizon)}
+        impact = impacts(a, sizes[data.dates])[..., np.array(self.shape.shocks)]
+        return found | {"irf": respond(beta[..., :-1], impact, self.shape.horizon)}
 
     def _start(self, chain: jax.Array, hypers: Arrays, data: Data) -> State:
         paths = {name: Path(jnp.zeros(self.shapes[name])) for name in self.groups}

@@ -29,6 +29,7 @@ from priorscope.models._written import Named, distinct_names, looked_up, read_va
 from priorscope.numerics.expectations import Equations, Solution, solve, stationary_covariance
 from priorscope.numerics.fusible import product
 from priorscope.numerics.kalman import System
+from priorscope.numerics.var import impulse_responses
 
 MAX_HORIZON = 1000
 _NOTE = "Parameters without a unique stable solution have zero likelihood. The prior is not rescaled for them."
@@ -275,9 +276,9 @@ def _structure(economy: Economy, usage: Usage, estimated: tuple[str | None, ...]
 
     def responses(parameters: Arrays, sample: Sample) -> Arrays:
         design, transition, impact, _ = full(parameters)
-        path = jax.lax.scan(lambda state, _: (product(transition, state), state), impact, length=horizon + 1)[1]
+        path = impulse_responses(transition, impact, horizon)
         own = np.flatnonzero(~np.isin(usage.columns, economy.variables))
-        return {"irf": jnp.concatenate([path[:, :count], product(design[own], path)], axis=1).transpose(1, 2, 0)}
+        return {"irf": jnp.concatenate([path[:count], jnp.tensordot(design[own], path, 1)])}
 
     every = np.arange(count + shocks + len(lagged))
     paths = (Path("state", 0, economy.variables), Path("shock", count, economy.shocks))

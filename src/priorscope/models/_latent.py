@@ -14,15 +14,15 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from priorscope.core.checks import whole_number
 from priorscope.core.definition import Definition
-from priorscope.core.density import Arrays, FunctionDensity
+from priorscope.core.density import Arrays, Evaluation, FunctionDensity
 from priorscope.core.inputs import fingerprint
 from priorscope.core.labels import Block
 from priorscope.core.model import Model
 from priorscope.core.runtime import float64, once
-from priorscope.models._dates import MAX_AHEAD, Series
+from priorscope.models._dates import Series
 from priorscope.models._families import Priors, PriorSpace, read_priors
+from priorscope.models._forecast import with_forecast
 from priorscope.models._periods import Build, Read, Sample, period_outcomes, values_or_gaps
 from priorscope.models._written import read_values
 from priorscope.numerics import kalman
@@ -101,35 +101,41 @@ def _smoother(build: Build) -> Callable[..., Any]:
     return once(run)
 
 
-@lru_cache(maxsize=32)
-def _density(structure: Structure, priors: Priors) -> FunctionDensity:
-    @partial(condensed, tiny=structure.scalar)
-    def total(parameters: Arrays, sample: Sample) -> jax.Array:
-        form = (structure.reduced or structure.build)(parameters, sample)
-        return kalman.log_likelihood(*form.problem(sample.y)).sum()
+class _LatentDensity(FunctionDensity):
+    """The states' noise is seeded by z. The parameters would not do, as they move with a uniform prior's bounds."""
 
-    def log_likelihood(parameters: Arrays, sample: Sample) -> jax.Array:
-        value = total({name: jnp.asarray(parameters[name], float) for name in priors.shapes}, sample)
-        return jnp.where(value > -np.inf, value, -np.inf)  # never NaN
+    normalised = True
 
-    def quantities(parameters: Arrays, sample: Sample) -> Arrays:
-        form = structure.build(parameters, sample)
-        key = key_of(jnp.concatenate([jnp.ravel(value) for value in parameters.values()]))
-        both = {"": form.draw_states(key, sample.y), "_mean": kalman.smoothed_mean(*form.problem(sample.y))}
-        paths = {path.name + suffix: path.of(states) for path in structure.paths for suffix, states in both.items()}
-        return paths | (structure.extras(parameters, sample) if structure.extras else {})
+    def __init__(self, structure: Structure, priors: Priors) -> None:
+        @partial(condensed, tiny=structure.scalar)
+        def total(parameters: Arrays, sample: Sample) -> jax.Array:
+            form = (structure.reduced or structure.build)(parameters, sample)
+            return kalman.log_likelihood(*form.problem(sample.y)).sum()
 
-    density = FunctionDensity(
-        priors.log_terms,
-        log_likelihood,
-        priors.shapes,
-        priors.supports(),
-        quantities=quantities,
-        spreads=priors.spreads,
-        draw_prior=priors.draw,
-    )
-    density.normalised = True
-    return density
+        def log_likelihood(parameters: Arrays, sample: Sample) -> jax.Array:
+            value = total({name: jnp.asarray(parameters[name], float) for name in priors.shapes}, sample)
+            return jnp.where(value > -np.inf, value, -np.inf)  # never NaN
+
+        parts = (priors.log_terms, log_likelihood, priors.shapes, priors.supports())
+        super().__init__(*parts, spreads=priors.spreads, draw_prior=priors.draw)
+        self._states = jax.jit(partial(_states, structure))
+
+    def values(self, z: jax.Array, hypers: Arrays, data: Sample, seed: jax.Array) -> Arrays:
+        parameters = self._bare(z, hypers, data).values
+        return parameters | self._states(parameters, data, seed)
+
+    def _evaluate(self, z: jax.Array, hypers: Arrays, data: Sample) -> Evaluation:
+        return self._bare(z, hypers, data)._replace(values=self.values(z, hypers, data, z))
+
+
+def _states(structure: Structure, parameters: Arrays, sample: Sample, seed: jax.Array) -> Arrays:
+    form = structure.build(parameters, sample)
+    both = {"": form.draw_states(key_of(seed), sample.y), "_mean": kalman.smoothed_mean(*form.problem(sample.y))}
+    paths = {path.name + suffix: path.of(states) for path in structure.paths for suffix, states in both.items()}
+    return paths | (structure.extras(parameters, sample) if structure.extras else {})
+
+
+_density = lru_cache(maxsize=32)(_LatentDensity)
 
 
 class Setup(NamedTuple):
@@ -205,7 +211,7 @@ def assemble_latent(
     notes: Sequence[str] = (),
 ) -> M:
     """The model. Its states and ``extras`` are minor quantities; ``read`` is needed if the sample has an ``x``."""
-    forecast, labels = whole_number(forecast, "forecast", 0, MAX_AHEAD), series.labels
+    labels = series.labels
     minor = {block.name: block for block in extras} | {
         path.name + suffix: Block(path.name + suffix, (labels,) if path.names is None else (path.names, labels))
         for path in structure.paths
@@ -229,4 +235,4 @@ def assemble_latent(
     definition = Definition(title, density, sample, *parts, frozenset(minor), notes=tuple(notes), domains_complete=True)
     model = cls.from_definition(definition)
     model._structure, model._series, model._diffuse = structure, series, diffuse
-    return model.with_prediction(forecast, "forecast") if forecast else model
+    return with_forecast(model, forecast)

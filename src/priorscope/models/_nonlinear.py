@@ -24,7 +24,7 @@ from priorscope.core.runtime import compiler_options, float64, once
 from priorscope.models._dates import read_series
 from priorscope.numerics.lapack import without_split_batches
 from priorscope.numerics.particles import Dynamics, bootstrap_filter, pilot, pmmh
-from priorscope.numerics.proposals import Proposal
+from priorscope.numerics.proposals import StudentT
 
 MAX_PARAMETERS, MAX_PARTICLES, MAX_CLOUD_ENTRIES = 30, 100_000, 2**20
 _PILOT_PARTICLES, _MIN_PARTICLES = 128, 64
@@ -201,14 +201,14 @@ def _estimate(dynamics: Dynamics, parameters: Arrays, rows: Any, key: jax.Array,
 
 
 def _tune(
-    log_target: Callable[..., jax.Array], definition: Definition, first: Proposal | None = None
-) -> tuple[Proposal, float]:
+    log_target: Callable[..., jax.Array], definition: Definition, first: StudentT | None = None
+) -> tuple[StudentT, float]:
     """A proposal at the baseline prior, and a high quantile of the log likelihood's variance over the posterior.
 
     The variance at the mean alone is too kind: chains stick in the tails, where the filter is noisier.
     """
 
-    def run(first: Proposal, hypers: Arrays, data: Any) -> tuple[Proposal, jax.Array]:
+    def run(first: StudentT, hypers: Arrays, data: Any) -> tuple[StudentT, jax.Array]:
         fitted = pilot(lambda key, z: log_target(key, z, hypers, data), first, jax.random.key(1), rounds)
         points = fitted.mean + normals @ fitted.root.T
         keys = jax.random.split(jax.random.key(2), (_POINTS, _REPLICATES))
@@ -216,7 +216,7 @@ def _tune(
         return fitted, jax.lax.map(lambda pair: at_point(*pair), (keys, points))
 
     start, rounds = definition.start, 16 if first is None else 4
-    first = first or Proposal(start, np.diag(0.3 * np.abs(start).clip(1.0)))
+    first = first or StudentT(start, np.diag(0.3 * np.abs(start).clip(1.0)))
     normals = np.random.default_rng(0).standard_normal((_POINTS, start.size))
     program = jax.jit(without_split_batches(run), compiler_options=compiler_options(hot=True))
     fitted, heights = jax.device_get(program(first, definition.space.unflatten(definition.theta), definition.data))

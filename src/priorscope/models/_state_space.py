@@ -50,7 +50,7 @@ def state_space(
     parameters: Mapping[str, Any],
     prior: Mapping[str, Any] | None = None,
     *,
-    columns: Sequence[str] | None = None,
+    series: Sequence[str] | None = None,
     exogenous: Sequence[str] = (),
     diffuse: bool | Sequence[str] = False,
     init: Mapping[str, Any] | None = None,
@@ -68,7 +68,7 @@ def state_space(
         ``design``, ``transition`` and ``state_covariance``, and any of ``noise_covariance``, ``intercept``,
         ``drift``, ``start_mean`` and ``start_covariance``. A covariance may be singular, or a vector of variances.
         All but the start may have a leading axis of periods. By default the start is stationary.
-    data, columns
+    data, series
         A data frame in time order, and the observed series; by default all. They may have gaps.
     states
         The states' names.
@@ -90,30 +90,28 @@ def state_space(
         raise unknown("state in diffuse:", name, states)
     if forecast and exogenous:
         raise ValueError("A forecast needs the exogenous columns' next values. Give them to model.with_prediction.")
-    series, setup = (
-        read_series(data, columns, date=date, missing=True, exclude=exogenous),
-        read_setup(parameters, prior, init),
-    )
-    check_size(len(series.values), max(len(states), len(series.names)) if states else 0, setup)
+    source = read_series(data, series, date=date, missing=True, exclude=exogenous)
+    setup = read_setup(parameters, prior, init)
+    check_size(len(source.values), max(len(states), len(source.names)) if states else 0, setup)
     is_flat = np.isin(states, flat)
 
     def read(frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-        return values_or_gaps(frame, series.names), numeric_columns(frame, exogenous, "exogenous")
+        return values_or_gaps(frame, source.names), numeric_columns(frame, exogenous, "exogenous")
 
     def build(values: Arrays, sample: Sample) -> Form:
         own = Named("parameter", {name: values[name] for name in setup.blocks})
         inputs = [Named("exogenous column", dict(zip(exogenous, sample.x.T, strict=True)))] if exogenous else []
-        sizes = {"periods": len(sample.y), "series": len(series.names), "states": len(states)}
+        sizes = {"periods": len(sample.y), "series": len(source.names), "states": len(states)}
         return _form(_checked(system(own, *inputs), sizes), is_flat)
 
-    sample = Sample(series.values, numeric_columns(series.frame, exogenous, "exogenous"))
-    check_filter(build, setup, series, sample, _fault)
+    sample = Sample(source.values, numeric_columns(source.frame, exogenous, "exogenous"))
+    check_filter(build, setup, source, sample, _fault)
     return assemble_latent(
         StateSpace,
-        f"state space model of {', '.join(series.names)}",
+        f"state space model of {', '.join(source.names)}",
         Structure(build, (Path("state", 0, states),)),
         setup,
-        series,
+        source,
         sample,
         diffuse=bool(flat),
         forecast=forecast,

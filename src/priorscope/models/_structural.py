@@ -12,7 +12,7 @@ import pandas as pd
 from priorscope.core.checks import flag
 from priorscope.core.density import Arrays
 from priorscope.core.labels import Block, unknown
-from priorscope.models._dates import Series, read_series
+from priorscope.models._dates import Series, read_one_series, read_series
 from priorscope.models._families import overridden
 from priorscope.models._frames import as_frame, read_formula
 from priorscope.models._latent import Path, Setup, StateSpace, Structure, assemble_latent, check_size, read_setup
@@ -26,7 +26,7 @@ _STATES = ("level", "slope")
 
 def local_level(
     data: Any,
-    column: str | None = None,
+    series: str | None = None,
     prior: Mapping[str, Any] | None = None,
     *,
     date: Any = None,
@@ -41,7 +41,7 @@ def local_level(
 
     Parameters
     ----------
-    data, column
+    data, series
         A data frame and, if it has several series, the one to use; or a pandas series. It may have gaps.
     prior
         Changes to the default prior, as for ``Model.with_prior``.
@@ -55,12 +55,12 @@ def local_level(
     parameters
         Other families of prior, such as ``{"sigma_level": ("inverse_chi", 30, 4)}``.
     """
-    return _trend(1, "local level", data, column, prior, date, diffuse, forecast, parameters)
+    return _trend(1, "local level", data, series, prior, date, diffuse, forecast, parameters)
 
 
 def local_linear_trend(
     data: Any,
-    column: str | None = None,
+    series: str | None = None,
     prior: Mapping[str, Any] | None = None,
     *,
     date: Any = None,
@@ -72,17 +72,13 @@ def local_linear_trend(
 
     The arguments are those of `local_level`.
     """
-    return _trend(2, "local linear trend", data, column, prior, date, diffuse, forecast, parameters)
+    return _trend(2, "local linear trend", data, series, prior, date, diffuse, forecast, parameters)
 
 
 def _trend(
-    order: int, kind: str, data: Any, column: Any, prior: Any, date: Any, diffuse: Any, forecast: Any, parameters: Any
+    order: int, kind: str, data: Any, name: Any, prior: Any, date: Any, diffuse: Any, forecast: Any, parameters: Any
 ) -> StateSpace:
-    if isinstance(column, Mapping | list):
-        raise TypeError(f"column must be the name of one column; got {column!r}.")
-    series = read_series(data, None if column is None else [column], date=date, missing=True)
-    if len(series.names) > 1:
-        raise ValueError(f"data has the series {list(series.names)[:6]}. Name one with column=.")
+    series = read_one_series(data, name, date=date, missing=True)
     times = np.flatnonzero(~np.isnan(series.values))
     y = series.values[times, 0]
     _require_enough(len(y), order)

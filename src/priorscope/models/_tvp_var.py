@@ -19,15 +19,26 @@ from priorscope.core.model import MAX_PARAMETERS, Model
 from priorscope.core.outcomes import Law, Outcomes
 from priorscope.models._assemble import Default, assemble
 from priorscope.models._dates import Series, following, read_series
-from priorscope.models._drifting import GROUPS, Data, DriftingDensity, Shape, Units, fitted, impacts, log_terms
+from priorscope.models._drifting import (
+    GROUPS,
+    Data,
+    DriftingDensity,
+    Shape,
+    Units,
+    by_period,
+    fitted,
+    impacts,
+    log_terms,
+)
+from priorscope.models._forecast import MAX_HEADLINE_RESPONSES, with_forecast
 from priorscope.models._frames import row_names
 from priorscope.models._volatility import MIN_PERIODS, UNSCORED
-from priorscope.numerics.var import lag_matrix, lag_names
+from priorscope.models._written import reported_shocks
+from priorscope.numerics.var import lag_matrix, lag_names, upper_factor
 
 MAX_DRIFTING, MAX_CONSTANT = 120, 500  # coefficients
 MAX_DESIGN_ENTRIES, MAX_RESPONSES = 2**22, 2**18
-_MAX_HEADLINE_RESPONSES = 400
-_SHOCKS = ("sd", "unit")
+_SHOCK_SIZES = ("sd", "unit")
 _K = {"k_B": 4.0, "k_A": 4.0, "k_sigma": 1.0, "k_Q": 0.01, "k_S": 0.1, "k_W": 0.01}
 
 _density = lru_cache(maxsize=32)(DriftingDensity)
@@ -43,7 +54,9 @@ def tvp_var(
     training: int | None = None,
     at: Any = None,
     horizon: int = 20,
-    shock: str = "sd",
+    shocks: Sequence[str] | None = None,
+    shock_size: str = "sd",
+    forecast: int = 0,
 ) -> Model:
     """Primiceri's (2005) VAR: ``A_t (y_t − beta_t x_t) = exp(log_sigma_t) × standard normals``.
 
@@ -66,10 +79,15 @@ def tvp_var(
         The dates of the impulse responses, by default the last. Coefficients stay at their values of that date.
     horizon
         The last horizon of ``irf``.
-    shock
+    shocks
+        The shocks to report, if not all.
+    shock_size
         ``"sd"`` for a shock of one sd at that date; ``"unit"`` for one that moves its own series by 1 on impact.
+    forecast
+        The number of periods in ``forecast[<series>,<date>]``, over which everything goes on drifting.
     """
-    return _build(True, read_series(data, series, date=date), lags, prior, training, at, horizon, shock)
+    source = read_series(data, series, date=date)
+    return with_forecast(_build(True, source, lags, prior, training, at, horizon, shocks, shock_size), forecast)
 
 
 def var_sv(
@@ -82,28 +100,32 @@ def var_sv(
     training: int | None = None,
     at: Any = None,
     horizon: int = 20,
-    shock: str = "sd",
+    shocks: Sequence[str] | None = None,
+    shock_size: str = "sd",
+    forecast: int = 0,
 ) -> Model:
     """A VAR with stochastic volatility: ``tvp_var`` with constant ``beta`` and ``a``, and the same arguments."""
-    return _build(False, read_series(data, series, date=date), lags, prior, training, at, horizon, shock)
+    source = read_series(data, series, date=date)
+    return with_forecast(_build(False, source, lags, prior, training, at, horizon, shocks, shock_size), forecast)
 
 
 def _build(
-    drifting: bool, source: Series, lags: Any, prior: Any, training: Any, at: Any, horizon: Any, shock: Any
+    drifting: bool, source: Series, lags: Any, prior: Any, training: Any, at: Any, horizon: Any, shocks: Any, size: Any
 ) -> Model:
-    if shock not in _SHOCKS:
-        raise unknown("shock", shock, _SHOCKS)
+    if size not in _SHOCK_SIZES:
+        raise unknown("shock_size", size, _SHOCK_SIZES)
     lags, horizon, names = whole_number(lags, "lags", 1, 100), whole_number(horizon, "horizon", 0, 1000), source.names
     regressors = 1 + lags * len(names)
     least = regressors + len(names)
     training = max(40, 2 * regressors) if training is None else whole_number(training, "training", least, 10**6)
-    shape = Shape(len(source.values) - lags - training, len(names), lags, drifting, horizon, shock == "unit")
+    kept = reported_shocks(shocks, names)
+    shape = Shape(len(source.values) - lags - training, len(names), lags, drifting, horizon, kept, size == "unit")
     dates = source.labels[lags + training :]
     _check_size(shape, training)
     chosen = _chosen_dates(at, source.frame.index[lags + training :], dates)
-    if (responses := len(names) ** 2 * (horizon + 1) * len(chosen)) > MAX_RESPONSES:
+    if (responses := len(names) * len(kept) * (horizon + 1) * len(chosen)) > MAX_RESPONSES:
         raise ValueError(
-            f"irf would have {responses:,} entries, and the limit is {MAX_RESPONSES:,}. Choose fewer dates or horizons."
+            f"irf would have {responses:,} entries, and the limit is {MAX_RESPONSES:,}. Choose fewer dates or shocks."
         )
 
     y, x = source.values[lags:], np.column_stack([lag_matrix(source.values, lags), np.ones(shape.periods + training)])
@@ -112,14 +134,14 @@ def _build(
     loadings = np.einsum("tr,ird->tid", x, units["beta"].root.reshape(len(names), regressors, -1))
     data, density = Data(y, x, units, loadings, _rough_log_variances(y, x), np.array(chosen)), _density(shape)
 
-    start = {name: np.broadcast_to(units[name].centre, density.shapes[name]) for name in density.groups}
-    start["beta"] = start["beta"].reshape(*start["beta"].shape[:-1], len(names), regressors)
+    start = {name: np.broadcast_to(units[name].centre, density.shapes[name]).T for name in density.groups}
+    start["beta"] = start["beta"].reshape(len(names), regressors, *start["beta"].shape[1:])
     for name, walk in density.walks.items():
         covariance = _K[f"k_{GROUPS[name][1]}"] ** 2 * units[name].root @ units[name].root.T
         start[GROUPS[name][1]] = covariance[walk.lower] if name == "a" else covariance
     quantities = _blocks(density, names, dates, chosen)
     headline = {"S", "W", "drift", *density.groups.keys() - density.walks.keys()}
-    headline |= {"irf"} if responses <= _MAX_HEADLINE_RESPONSES else set()
+    headline |= {"irf"} if responses <= MAX_HEADLINE_RESPONSES else set()
 
     def outcomes(new: Any) -> Outcomes:
         if new is None:
@@ -173,8 +195,7 @@ def _chosen_dates(at: Any, index: pd.Index, labels: Sequence[Any]) -> list[int]:
 def _regression(y: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Upper Cholesky factors of the regressors' and the residuals' cross-products, and y in the first's basis."""
     count = x.shape[1]
-    triangle = np.asarray(np.linalg.qr(np.hstack([x, y]), mode="r"))
-    triangle = triangle * np.sign(np.diag(triangle))[:, None]
+    triangle = upper_factor(np.hstack([x, y]), np)
     return triangle[:count, :count], triangle[count:, count:], triangle[:count, count:]
 
 
@@ -246,8 +267,9 @@ def _blocks(density: DriftingDensity, names: tuple[str, ...], dates: Any, chosen
     shape = density.shape
     terms = (*lag_names(names, shape.lags), "Intercept")
     pairs = tuple(f"{names[row]}~{earlier}" for row in range(len(names)) for earlier in names[:row])
+    shocks = tuple(names[at] for at in shape.shocks)
     when = (dates,) if shape.drifting else ()
-    blocks = [Block("beta", (*when, names, terms)), *([Block("a", (*when, pairs))] if pairs else [])]
+    blocks = [Block("beta", (names, terms, *when)), *([Block("a", (pairs, *when))] if pairs else [])]
     if shape.drifting:
         coefficients = tuple(f"{name}~{term}" for name in names for term in terms)
         blocks += [Block("drift"), Block("Q", (coefficients, coefficients), "symmetric")]
@@ -256,19 +278,20 @@ def _blocks(density: DriftingDensity, names: tuple[str, ...], dates: Any, chosen
     return [
         *blocks,
         Block("W", (names, names), "symmetric"),
-        Block("log_sigma", (dates, names)),
-        Block("volatility", (dates, names)),
-        Block("irf", (names, names, range(shape.horizon + 1), tuple(str(dates[at]) for at in chosen))),
+        Block("log_sigma", (names, dates)),
+        Block("volatility", (names, dates)),
+        Block("irf", (names, shocks, range(shape.horizon + 1), tuple(str(dates[at]) for at in chosen))),
     ]
 
 
 def _errors(key: jax.Array, parameters: Arrays) -> jax.Array:
-    normals = jax.random.normal(key, parameters["log_sigma"].shape)
-    return impacts(parameters.get("a"), jnp.exp(parameters["log_sigma"]) * normals).sum(-1)
+    paths = by_period(parameters)
+    normals = jax.random.normal(key, paths["log_sigma"].shape)
+    return impacts(paths.get("a"), jnp.exp(paths["log_sigma"]) * normals).sum(-1)
 
 
 def _expect(parameters: Arrays, hypers: Arrays, data: Data) -> jax.Array:
-    return fitted(parameters["beta"], data.x).T.ravel()
+    return fitted(by_period(parameters)["beta"], data.x).T.ravel()
 
 
 # The model's own periods are each drawn given the observed lags.
@@ -291,7 +314,7 @@ def _ahead(density: DriftingDensity) -> Law:
                 moves = jax.random.normal(own, (len(steps), len(root))) @ root.T
                 paths[name] = paths[name]._replace(values=values[-1] + jnp.cumsum(moves, axis=0))
         later = density.natural(paths, data)
-        beta = jnp.broadcast_to(later["beta"], (len(steps), *later["beta"].shape[-2:]))
+        beta = jnp.broadcast_to(by_period(later)["beta"], (len(steps), *later["beta"].shape[:2]))
 
         def regressors(y: jax.Array, x: jax.Array) -> jax.Array:
             return jnp.append(jnp.append(y, x)[: len(x) - 1], 1.0)

@@ -16,7 +16,8 @@ from priorscope.core.labels import Block
 from priorscope.core.model import Model
 from priorscope.core.outcomes import Law, Outcomes
 from priorscope.models._assemble import assemble, normal_prior
-from priorscope.models._dates import following, read_series
+from priorscope.models._dates import following, read_one_series
+from priorscope.models._forecast import with_forecast
 from priorscope.models._frames import row_names
 from priorscope.models._noncentred import NoncentredDensity
 from priorscope.numerics import log_variance, volatility
@@ -40,6 +41,7 @@ def stochastic_volatility(
     *,
     date: Any = None,
     demean: bool = False,
+    forecast: int = 0,
 ) -> Model:
     """Returns ``y[t] ~ Normal(0, exp(h[t]))``, where ``h[t] = mu + phi (h[t−1] − mu) + sigma e[t]``.
 
@@ -56,12 +58,10 @@ def stochastic_volatility(
         The column of dates, if it is not found by itself.
     demean
         Whether to subtract the sample mean first.
+    forecast
+        The number of periods in ``forecast[<date>]``, a draw of the returns to come.
     """
-    if isinstance(series, list | tuple):
-        raise TypeError(f"series must be one column's name; got {series!r}. For several series, use var_sv.")
-    source = read_series(data, None if series is None else [series], date=date)
-    if len(source.names) > 1:
-        raise ValueError(f"data has the series {list(source.names)}. Choose one with series=.")
+    source = read_one_series(data, series, date=date)
     name, y = source.names[0], source.values[:, 0]
     _check_returns(name, y, demean)
     level = y.mean() if demean else 0.0
@@ -92,7 +92,7 @@ def stochastic_volatility(
         outcomes=outcomes,
         minor=paths,
     )
-    return model.with_prior({} if prior is None else prior)
+    return with_forecast(model.with_prior({} if prior is None else prior), forecast)
 
 
 def _check_returns(name: str, y: np.ndarray, demean: bool) -> None:

@@ -1,12 +1,14 @@
 """Read what a user writes for a model of their own: functions, lists of names, and values of the parameters."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from priorscope.core.hypers import as_floats
-from priorscope.core.labels import unknown
+from priorscope.core.labels import choose, unknown
 
 
 class Named:
@@ -56,10 +58,23 @@ def read_values(given: Any, shapes: Mapping[str, tuple[int, ...]], argument: str
     return {name: np.broadcast_to(values[name], shape) for name, shape in shapes.items()}
 
 
-def distinct_names(names: Any, argument: str) -> tuple[str, ...]:
-    """A list of names, none of them twice."""
-    if not (isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)):
+def distinct_names(names: Any, argument: str, *, text: bool = True) -> tuple[Any, ...]:
+    """One name or several, none of them twice. Unless ``text``, they may be any labels of a frame's columns."""
+    names = [names] if isinstance(names, str) else names
+    if not isinstance(names, list | tuple | pd.Index) or (text and not all(isinstance(name, str) for name in names)):
         raise TypeError(f"{argument} must be a list of names; got {names!r}.")
-    if len(set(names)) < len(names):
-        raise ValueError(f"{argument} lists {next(name for name in names if names.count(name) > 1)!r} twice.")
+    if repeated := [name for name, count in Counter(map(str, names)).items() if count > 1]:
+        raise ValueError(f"{argument} must be distinct names, but {repeated[0]!r} occurs twice.")
     return tuple(names)
+
+
+def places_of(wanted: Any, known: tuple[str, ...], argument: str, kind: str) -> list[int]:
+    """Where each of the ``wanted`` names is among the ``known``."""
+    return choose(list(map(str, distinct_names(wanted, argument, text=False))), known, kind)
+
+
+def reported_shocks(wanted: Any, shocks: tuple[str, ...]) -> tuple[int, ...]:
+    """The places of those that ``shocks=`` names, by default all."""
+    if not (kept := places_of(shocks if wanted is None else wanted, shocks, "shocks", "shock")):
+        raise ValueError(f"shocks must name at least one of {', '.join(shocks)}.")
+    return tuple(kept)

@@ -12,6 +12,9 @@ from priorscope.numerics.gaussian import Gaussian
 
 LogParts = Callable[[jax.Array], jax.Array]  # z -> (log prior, log likelihood)
 
+# Past this many parameters, Hessians and dense preconditioners cost more than they save.
+MAX_DENSE = 300
+
 # Where prior and data conflict there may be a mode near each. So one search first follows the data and one
 # the prior; two more leap from the prior's mode in opposite directions. The rows are their first powers
 # of (prior, likelihood).

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from priorscope.numerics.gibbs import Gibbs
-from priorscope.numerics.proposals import Proposal, fit_proposal, propose, step_noise
+from priorscope.numerics.proposals import StudentT, fit_proposal, propose, step_noise
 
 
 class Dynamics(NamedTuple):
@@ -71,22 +71,22 @@ def bootstrap_filter(
 
 
 def pilot(
-    log_target: Callable[[jax.Array, jax.Array], jax.Array], first: Proposal, key: jax.Array, rounds: int
-) -> Proposal:
+    log_target: Callable[[jax.Array, jax.Array], jax.Array], first: StudentT, key: jax.Array, rounds: int
+) -> StudentT:
     """A proposal fitted to ``log_target(key, z)``. ``rounds`` is what one dimension would need."""
     size = len(first.mean)
     return fit_proposal(lambda key, z, _: (log_target(key, z), None), first, key, rounds + size, 32 + 8 * size)[0]
 
 
-def pmmh(log_target: Callable[..., jax.Array], name: Callable[..., dict[str, jax.Array]], first: Proposal) -> Gibbs:
+def pmmh(log_target: Callable[..., jax.Array], name: Callable[..., dict[str, jax.Array]], first: StudentT) -> Gibbs:
     """The sampler of a density with the unbiased estimate ``exp(log_target(key, z, hypers, data))``.
 
     ``name(z, hypers, data)`` gives the parameters. ``first`` is refitted to each prior before the chains start.
     """
     size = len(first.mean)
 
-    def start(chain: jax.Array, hypers: Any, data: Any) -> tuple[jax.Array, jax.Array, Proposal]:
-        wider = Proposal(jnp.asarray(first.mean), math.sqrt(2) * jnp.asarray(first.root))
+    def start(chain: jax.Array, hypers: Any, data: Any) -> tuple[jax.Array, jax.Array, StudentT]:
+        wider = StudentT(jnp.asarray(first.mean), math.sqrt(2) * jnp.asarray(first.root))
         proposal = pilot(lambda key, z: log_target(key, z, hypers, data), wider, jax.random.key(0), 10)
         # With no estimate yet, the first candidate that has one is accepted. A short pilot underrates the tails.
         return proposal.mean, jnp.array(-np.inf), proposal._replace(root=1.15 * proposal.root)

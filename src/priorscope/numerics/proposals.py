@@ -14,8 +14,8 @@ _FREEDOM = 4  # of the Student t, whose tails must outlast the posterior's
 _POWERS = 2.0 ** -np.arange(0, 40, 0.5)
 
 
-class Proposal(NamedTuple):
-    """A Student t, scaled by the posterior's covariance ``root @ root.T``."""
+class StudentT(NamedTuple):
+    """A proposal, scaled by the posterior's covariance ``root @ root.T``."""
 
     mean: Any
     root: Any
@@ -43,7 +43,7 @@ def step_noise(key: jax.Array, shape: tuple[int, ...], size: int) -> Step:
     return Step(normal, jnp.sqrt(_FREEDOM / chi_squared), uniform[..., size], jnp.log(uniform[..., size + 1]))
 
 
-def propose(proposal: Proposal, z: jax.Array, step: Step) -> tuple[jax.Array, jax.Array]:
+def propose(proposal: StudentT, z: jax.Array, step: Step) -> tuple[jax.Array, jax.Array]:
     """A candidate, and the gain in log density above which it is accepted.
 
     Most are independent draws. The rest are random-walk steps, which free a chain from where the fit is too thin.
@@ -55,19 +55,19 @@ def propose(proposal: Proposal, z: jax.Array, step: Step) -> tuple[jax.Array, ja
 
 def fit_proposal(
     evaluate: Callable[[jax.Array, jax.Array, Any], tuple[jax.Array, Any]],
-    first: Proposal,
+    first: StudentT,
     key: jax.Array,
     rounds: int,
     population: int,
     extra: Any = None,
-) -> tuple[Proposal, Any]:
+) -> tuple[StudentT, Any]:
     """Match a proposal to a density's moments, by rounds of tempered importance sampling.
 
     ``evaluate(key, z, extra)`` gives the log density and a new ``extra``, whose posterior mean the next round gets.
     """
     size = len(first.mean)
 
-    def refine(carry: tuple[Proposal, Any, jax.Array], key: jax.Array) -> tuple[Any, None]:
+    def refine(carry: tuple[StudentT, Any, jax.Array], key: jax.Array) -> tuple[Any, None]:
         (proposal, extra, settled), keys = carry, jax.random.split(key, population + 1)
         step = step_noise(keys[0], (population // 2,), size)
         offsets = step.stretch[:, None] * step.normal @ proposal.root.T
@@ -86,7 +86,7 @@ def fit_proposal(
         covariance = (offsets.T * weights) @ offsets
         share = rate * (1 - size / population)
         covariance = share * covariance + (1 - share) * proposal.root @ proposal.root.T
-        fitted = Proposal(proposal.mean + rate * weights @ offsets, cholesky(covariance))
+        fitted = StudentT(proposal.mean + rate * weights @ offsets, cholesky(covariance))
         extras = jax.tree.map(lambda values: jnp.tensordot(weights, jnp.nan_to_num(values), 1), extras)
         unchanged = (proposal._replace(root=proposal.root / 3), extra, carry[2])
         return jax.tree.map(lambda *both: jnp.where(valid.any(), *both), (fitted, extras, settled), unchanged), None

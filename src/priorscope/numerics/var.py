@@ -54,10 +54,10 @@ def long_run_gap(lagged: Any) -> jax.Array:
     return jnp.eye(series) - lagged.reshape(series, -1, series).sum(1)
 
 
-def upper_factor(rows: jax.Array) -> jax.Array:
-    """The upper Cholesky factor of ``rows.T @ rows``, without squaring the condition number."""
-    triangle = jnp.linalg.qr(rows, mode="r")
-    return triangle * jnp.sign(jnp.diag(triangle))[:, None]
+def upper_factor(rows: Any, library: Any = jnp) -> Any:
+    """The upper Cholesky factor of ``rows.T @ rows``, without squaring the condition number; by JAX or NumPy."""
+    triangle = library.linalg.qr(rows, mode="r")
+    return triangle * library.sign(library.diag(triangle))[:, None]
 
 
 def long_run_impact(lagged: jax.Array, factor: jax.Array) -> jax.Array:

@@ -19,7 +19,7 @@ from jax.scipy.stats import norm
 from priorscope.numerics import log_variance
 from priorscope.numerics.gibbs import Gibbs
 from priorscope.numerics.log_variance import Mixture, Sites
-from priorscope.numerics.proposals import Proposal, fit_proposal, propose, step_noise
+from priorscope.numerics.proposals import StudentT, fit_proposal, propose, step_noise
 
 _PILOT_ROUNDS, _PILOT_POPULATION = 14, 32
 
@@ -39,7 +39,7 @@ class State(NamedTuple):
     free: jax.Array  # the logit of (phi + 1) / 2, and the log of sigma2
     mu: jax.Array
     h: jax.Array
-    proposal: Proposal
+    proposal: StudentT
     anchor: jax.Array  # a typical path
 
 
@@ -132,7 +132,7 @@ def _log_joint(prior: Prior, squares: jax.Array, free: jax.Array, mu: jax.Array,
     return sum(log_priors(prior, mu, free), fit + log_path_prior(mu, free, h))
 
 
-def _pilot(prior: Prior, squares: jax.Array) -> tuple[Proposal, jax.Array]:
+def _pilot(prior: Prior, squares: jax.Array) -> tuple[StudentT, jax.Array]:
     """A proposal from the Laplace approximation of the marginal posterior, and by Newton's method the modal path."""
 
     def evaluate(_: jax.Array, free: jax.Array, anchor: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -147,7 +147,7 @@ def _pilot(prior: Prior, squares: jax.Array) -> tuple[Proposal, jax.Array]:
     # A moving average saves Newton's method the way to calm and wild stretches.
     window = np.ones(min(21, len(squares)))
     anchor = jnp.log(jnp.convolve(squares, window / len(window), "same") + 1e-3 * squares.mean())
-    return fit_proposal(evaluate, Proposal(mean, root), jax.random.key(0), _PILOT_ROUNDS, _PILOT_POPULATION, anchor)
+    return fit_proposal(evaluate, StudentT(mean, root), jax.random.key(0), _PILOT_ROUNDS, _PILOT_POPULATION, anchor)
 
 
 def volatility_gibbs(prior_of: Callable[[Any], Prior]) -> Gibbs:

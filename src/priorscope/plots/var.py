@@ -1,76 +1,27 @@
 """Figures of a VAR's fit: impulse responses, decompositions, shocks and forecasts. A loaded fit serves as well."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from matplotlib import colormaps
-from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from priorscope.core.checks import between, whole_number
+from priorscope.core.checks import whole_number
 from priorscope.core.labels import choose
 from priorscope.models._dates import read_series
-from priorscope.plots.canvas import BLUE, GREY, INK, Plot, open_frame, panels, plain, warn
+from priorscope.plots.canvas import GREY, INK, Plot, panels, plain
+from priorscope.plots.fans import SHOWN, Names, band_caption, fan, finish, frame, names_on, pooled, stacked
 
-Names = str | Iterable[str] | None
-_SHOWN = 6  # series or shocks, unless they are named
 _MAX_PANELS = 144
-_REMEDIES = {"forecast": "forecast=8", "history": "history=True", "shock": "history=True"}
-
-
-def _draws(fit: Any, name: str) -> xr.DataArray:
-    """A quantity's draws, with the chains pooled along the last axis."""
-    if not isinstance(getattr(fit, "draws", None), xr.DataTree):
-        raise TypeError(f"fit must be the result of ps.fit; got {type(fit).__name__}.")
-    if name not in fit.draws["posterior"]:
-        ask = f"Build the VAR with {_REMEDIES[name]}. " if name in _REMEDIES else ""
-        raise ValueError(
-            f"The fit has no {name}. {ask}A fit leaves out a very large array, so name fewer shocks with shocks=, "
-            "or ask for fewer draws."
-        )
-    return fit.draws["posterior"][name].stack(sample=("chain", "draw"))
-
-
-def _names(array: xr.DataArray, axis: int) -> list[str]:
-    return [str(name) for name in array[array.dims[axis]].values]
 
 
 def _pick(array: xr.DataArray, axis: int, wanted: Names, kind: str) -> xr.DataArray:
-    places = choose(wanted, _names(array, axis), kind)[: _SHOWN if wanted is None else None]
+    places = choose(wanted, names_on(array, axis), kind)[: SHOWN if wanted is None else None]
     if not places:
         raise ValueError(f"Name at least one {kind}.")
     return array.isel({array.dims[axis]: places})
-
-
-def _fan(axes: Any, x: Any, draws: np.ndarray, probabilities: Sequence[float]) -> None:
-    """The median, inside pointwise equal-tailed bands."""
-    for probability in probabilities:
-        tail = (1 - between(probability, "A band's probability", 0, 1)) / 2
-        axes.fill_between(x, *np.quantile(draws, [tail, 1 - tail], axis=-1), color=BLUE, alpha=0.18, linewidth=0)
-    axes.plot(x, np.median(draws, axis=-1), color=BLUE, linewidth=1.3)
-
-
-def _frame(axes: Any, title: str, dates: Sequence[str] | None = None) -> None:
-    axes.set_title(plain(title), loc="left", fontsize=10)
-    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-    if dates is not None:
-        axes.xaxis.set_major_formatter(FuncFormatter(lambda at, _: dates[int(at)] if 0 <= at < len(dates) else ""))
-    axes.tick_params(labelsize=8)
-    axes.margins(x=0)
-    open_frame(axes)
-
-
-def _finish(figure: Plot, fit: Any, caption: str) -> Plot:
-    figure.supxlabel(caption, fontsize=9)
-    if not fit.converged:
-        warn(figure, "Unresolved: the chains did not converge")
-    return figure
-
-
-def _bands(probabilities: Sequence[float]) -> str:
-    return f"Medians, with {', '.join(f'{100 * probability:g}%' for probability in probabilities)} bands."
 
 
 def _legend(figure: Plot, axes: Any) -> None:
@@ -93,10 +44,10 @@ def plot_responses(
 
     Where they drift, ``date`` picks one of the model's dates, by default the last.
     """
-    draws, when = _pick(_pick(_draws(fit, "irf"), 0, series, "series"), 1, shocks, "shock"), ""
+    draws, when = _pick(_pick(pooled(fit, "irf"), 0, series, "series"), 1, shocks, "shock"), ""
     if draws.ndim == 5:
-        at = choose(date, _names(draws, 3), "date")[-1]
-        draws, when = draws[:, :, :, at], f", from {_names(draws, 3)[at]}"
+        at = choose(date, names_on(draws, 3), "date")[-1]
+        draws, when = draws[:, :, :, at], f", from {names_on(draws, 3)[at]}"
     elif date is not None:
         raise ValueError("This model's responses are the same at every date. Leave date out.")
     rows, columns, horizons, _ = draws.shape
@@ -106,61 +57,56 @@ def plot_responses(
     grid = figure.subplots(rows, columns, squeeze=False, sharex=True, sharey="row")
     for (row, column), axes in np.ndenumerate(grid):
         axes.axhline(0, color=GREY, linewidth=0.7)
-        _fan(axes, np.arange(horizons), draws.values[row, column], bands)
-        _frame(axes, f"{_names(draws, 0)[row]} after the {_names(draws, 1)[column]} shock")
-    return _finish(figure, fit, f"Horizon{when}. {_bands(bands)}")
+        fan(axes, np.arange(horizons), draws.values[row, column], bands)
+        frame(axes, f"{names_on(draws, 0)[row]} after the {names_on(draws, 1)[column]} shock")
+    return finish(figure, fit, f"Horizon{when}. {band_caption(bands)}")
 
 
 def plot_variance_shares(fit: Any, series: Names = None) -> Plot:
     """Each shock's posterior mean share of the forecast error variance, by horizon."""
-    shares = _pick(_draws(fit, "fevd"), 0, series, "series").mean("sample")
+    shares = _pick(pooled(fit, "fevd"), 0, series, "series").mean("sample")
     figure, grid = panels(len(shares), 3.6, 2.8)
-    labels = list(map(plain, _names(shares, 1)))
-    for axes, name, layers in zip(grid, _names(shares, 0), shares.values, strict=True):
+    labels = list(map(plain, names_on(shares, 1)))
+    for axes, name, layers in zip(grid, names_on(shares, 0), shares.values, strict=True):
         axes.stackplot(np.arange(layers.shape[1]), layers, labels=labels, colors=_colours(len(labels)), alpha=0.85)
         axes.set_ylim(0, 1)
-        _frame(axes, name)
+        frame(axes, name)
     _legend(figure, grid[0])
-    return _finish(figure, fit, "Horizon. Mean shares of the forecast error variance.")
-
-
-def _stacked(count: int) -> tuple[Plot, Any]:
-    figure = Plot(figsize=(9, 0.4 + 2 * count), dpi=130, layout="constrained")
-    return figure, figure.subplots(count, 1, squeeze=False, sharex=True)[:, 0]
+    return finish(figure, fit, "Horizon. Mean shares of the forecast error variance.")
 
 
 def plot_history(fit: Any, series: Names = None) -> Plot:
     """Each series less its path without shocks, as the sum of the shocks' posterior mean contributions."""
-    parts = _pick(_draws(fit, "history"), 0, series, "series").mean("sample")[:, :-1]
-    figure, grid = _stacked(len(parts))
-    edges, labels = np.arange(parts.shape[2] + 1) - 0.5, list(map(plain, _names(parts, 1)))
-    for axes, name, layers in zip(grid, _names(parts, 0), parts.values, strict=True):
+    parts = _pick(pooled(fit, "history"), 0, series, "series").mean("sample")[:, :-1]
+    figure, grid = stacked(len(parts))
+    edges, labels = np.arange(parts.shape[2] + 1) - 0.5, list(map(plain, names_on(parts, 1)))
+    for axes, name, layers in zip(grid, names_on(parts, 0), parts.values, strict=True):
         ends = np.where(layers > 0, layers.clip(min=0).cumsum(0), layers.clip(max=0).cumsum(0))
         for layer, end, label, colour in zip(layers, ends, labels, _colours(len(labels)), strict=True):
             axes.stairs(end, edges, baseline=end - layer, fill=True, color=colour, alpha=0.85, label=label)
         axes.plot(layers.sum(0), color=INK, linewidth=1, label="all shocks")
         axes.use_sticky_edges = False
-        _frame(axes, name, _names(parts, 2))
+        frame(axes, name, names_on(parts, 2))
     _legend(figure, grid[0])
-    return _finish(figure, fit, "Mean contributions to the departure from the path without shocks.")
+    return finish(figure, fit, "Mean contributions to the departure from the path without shocks.")
 
 
 def plot_shocks(fit: Any, shocks: Names = None, bands: Sequence[float] = (0.9,)) -> Plot:
     """The structural shocks over time, in standard deviations."""
-    draws = _pick(_draws(fit, "shock"), 0, shocks, "shock")
-    figure, grid = _stacked(len(draws))
-    for axes, name, paths in zip(grid, _names(draws, 0), draws.values, strict=True):
+    draws = _pick(pooled(fit, "shock"), 0, shocks, "shock")
+    figure, grid = stacked(len(draws))
+    for axes, name, paths in zip(grid, names_on(draws, 0), draws.values, strict=True):
         axes.axhline(0, color=GREY, linewidth=0.7)
-        _fan(axes, np.arange(len(paths)), paths, bands)
-        _frame(axes, f"{name} shock", _names(draws, 1))
-    return _finish(figure, fit, _bands(bands))
+        fan(axes, np.arange(len(paths)), paths, bands)
+        frame(axes, f"{name} shock", names_on(draws, 1))
+    return finish(figure, fit, band_caption(bands))
 
 
 def _by_series(draws: xr.DataArray, data: Any, series: Names, date: Any) -> xr.DataArray:
-    """A forecast shaped (series, step, sample). A state space model's is one vector, labelled by series and date."""
+    """A forecast shaped (series, step, sample). Only ``bvar``'s is not one vector, labelled by series and date."""
     if draws.ndim == 3:
         return draws
-    names = list(dict.fromkeys(label.rpartition(",")[0] for label in _names(draws, 0)))
+    names = list(dict.fromkeys(label.rpartition(",")[0] for label in names_on(draws, 0)))
     if names == [""]:
         names = (
             [series] if isinstance(series, str) else list(series or read_series(data, date=date, missing=True).names)
@@ -182,14 +128,14 @@ def plot_forecast(
     date: Any = None,
 ) -> Plot:
     """Fan charts that continue the last ``past`` rows of the model's ``data``; ``date`` is as for ``bvar``."""
-    draws = _pick(_by_series(_draws(fit, "forecast"), data, series, date), 0, series, "series")
+    draws = _pick(_by_series(pooled(fit, "forecast"), data, series, date), 0, series, "series")
     columns = {str(name): name for name in getattr(data, "columns", ())}
-    observed = read_series(data, [columns.get(name, name) for name in _names(draws, 0)], date=date, missing=True)
+    observed = read_series(data, [columns.get(name, name) for name in names_on(draws, 0)], date=date, missing=True)
     past, steps = min(whole_number(past, "past", 1, 10**6), len(observed.values)), draws.shape[1]
     dates = [*observed.frame.index[-past:].astype(str), *observed.ahead(steps).astype(str)]
     figure, grid = panels(len(draws), 4.2, 3.0)
     for axes, name, values, paths in zip(grid, observed.names, observed.values[-past:].T, draws.values, strict=True):
         axes.plot(values, color=INK, linewidth=1.3)
-        _fan(axes, past - 1 + np.arange(steps + 1), np.vstack([np.full_like(paths[0], values[-1]), paths]), bands)
-        _frame(axes, name, dates)
-    return _finish(figure, fit, _bands(bands))
+        fan(axes, past - 1 + np.arange(steps + 1), np.vstack([np.full_like(paths[0], values[-1]), paths]), bands)
+        frame(axes, name, dates)
+    return finish(figure, fit, band_caption(bands))

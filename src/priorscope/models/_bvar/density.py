@@ -29,7 +29,7 @@ class VARDensity(FunctionDensity):
 
     def __init__(self, sizes: Sizes, family: Family, structure: Structure) -> None:
         self._sizes, self._family, self._structure = sizes, family, structure
-        self._future = {"future_shock": (structure.steps, sizes.series)} if structure.steps else {}
+        self._future = {"future_shock": (sizes.series, structure.steps)} if structure.steps else {}
         shapes = {"beta": (sizes.series, sizes.regressors), "Sigma": (sizes.series * (sizes.series + 1) // 2,)}
 
         def spreads(hypers: Arrays) -> Arrays:

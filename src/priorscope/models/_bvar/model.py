@@ -20,10 +20,10 @@ from priorscope.models._bvar.layout import Data
 from priorscope.models._bvar.options import read_structure
 from priorscope.models._bvar.sample import MAX_LAGS, Sample, future_regressors, outcomes, read_sample
 from priorscope.models._bvar.structure import ROTATION_TRIES, blocks
+from priorscope.models._forecast import MAX_HEADLINE_RESPONSES
 from priorscope.models._frames import row_names
 
 MAX_QUANTITY_ENTRIES = 2**20
-_MAX_HEADLINE_RESPONSES = 400
 _HEADLINE = ("beta", "Sigma", "tightness", "sum_tightness", "initial_tightness", "included", "admissible", "forecast")
 
 
@@ -122,8 +122,8 @@ def bvar(
     horizon
         The last horizon of ``irf`` and ``fevd``.
     forecast, future
-        The number of steps in ``forecast[<series>,<step>]`` and ``forecast_mean``; and a frame of the exogenous
-        regressors over those steps.
+        The number of periods in ``forecast[<series>,<date>]`` and ``forecast_mean``; and a frame of the exogenous
+        regressors over those periods.
     history
         Whether to add ``shock[<shock>,<date>]`` and the decomposition ``history[<series>,<source>,<date>]``.
     """
@@ -145,6 +145,7 @@ def bvar(
     system = _system.compress(sample.y, sample.x, np.eye(sizes.regressors))
     defaults = baseline(sizes, sample, system, shrinkage, dummies)
 
+    ahead, unlagged = future_regressors(sample, future, structure.steps)
     lag_axes = (names, sample.terms[: sizes.lagged])
     quantities = [
         Block("beta", (names, sample.terms)),
@@ -155,7 +156,7 @@ def bvar(
             if name not in ("beta", "Sigma")
         ),
         *([Block("included", lag_axes)] if shrinkage == "ssvs" else []),
-        *blocks(structure, names, shock_names, row_names(sample.dates)),
+        *blocks(structure, names, shock_names, row_names(sample.dates), row_names(ahead)),
     ]
     entries = {block.name: math.prod(block.shape) for block in quantities}
     if entries[largest := max(entries, key=entries.__getitem__)] > MAX_QUANTITY_ENTRIES:
@@ -166,7 +167,7 @@ def bvar(
     arrays = Data(
         system,
         sample.source.values[-lags:],
-        future_regressors(sample, future, structure.steps),
+        unlagged,
         (sample.y, sample.x) if structure.history else None,
     )
     listed = ", ".join(names) if len(names) <= 6 else f"{len(names)} series"
@@ -177,12 +178,12 @@ def bvar(
         arrays,
         quantities,
         defaults.hypers,
-        defaults.start | {"future_shock": np.zeros((structure.steps, sizes.series))},
+        defaults.start | {"future_shock": np.zeros((sizes.series, structure.steps))},
         observations=(sample.y, sample.x),
         laws=defaults.laws,
         outcomes=outcomes(sample, date),
     )
-    headline = {*_HEADLINE, *["irf"] * (entries["irf"] <= _MAX_HEADLINE_RESPONSES)}
+    headline = {*_HEADLINE, *["irf"] * (entries["irf"] <= MAX_HEADLINE_RESPONSES)}
     notes = _check_signs(model) if structure.signs else ()
     model.definition = replace(model.definition, minor=frozenset(entries.keys() - headline), notes=notes)
     model.sample = sample

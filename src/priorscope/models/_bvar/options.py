@@ -6,18 +6,14 @@ from typing import Any
 import numpy as np
 
 from priorscope.core.checks import flag, whole_number
-from priorscope.core.labels import choose, unknown
-from priorscope.models._bvar.sample import as_names
+from priorscope.core.labels import unknown
 from priorscope.models._bvar.structure import Structure
+from priorscope.models._written import places_of, reported_shocks
 
 MAX_HORIZON = 400
 IDENTIFICATIONS = ("recursive", "long-run", "sign")
 _SIGNS = {"+": 1, "-": -1, 1: 1, -1: -1}
 _EXAMPLE = "such as {'policy': {'rate': '+', 'prices': '-'}}"
-
-
-def _places(wanted: Any, known: tuple[str, ...], argument: str, kind: str) -> list[int]:
-    return choose(list(map(str, as_names(wanted, argument))), known, kind)
 
 
 def _sign_matrix(signs: Any, series: tuple[str, ...]) -> np.ndarray:
@@ -27,7 +23,7 @@ def _sign_matrix(signs: Any, series: tuple[str, ...]) -> np.ndarray:
         raise ValueError(f"signs names {len(signs)} shocks, but {len(series)} series have at most {len(series)}.")
     matrix = np.zeros((len(series), len(signs)), int)
     for column, (shock, row) in enumerate(signs.items()):
-        for at, (response, sign) in zip(_places(list(row), series, "signs", "series"), row.items(), strict=True):
+        for at, (response, sign) in zip(places_of(list(row), series, "signs", "series"), row.items(), strict=True):
             if not isinstance(sign, str | int | float) or sign not in _SIGNS:
                 raise ValueError(f"signs[{shock!r}][{response!r}] must be '+' or '-'; got {sign!r}.")
             matrix[at, column] = _SIGNS[sign]
@@ -56,13 +52,11 @@ def read_structure(
         matrix, shocks, identification = _sign_matrix(signs, series), tuple(map(str, signs)), "sign"
     elif sign_horizon:
         raise ValueError(f"sign_horizon needs signs=, {_EXAMPLE}.")
-    kept = _places(shocks if reported is None else reported, shocks, "shocks", "shock")
-    if not kept:
-        raise ValueError(f"shocks must name at least one of {', '.join(shocks)}.")
-    cumulated = _places(cumulate, series, "cumulate", "series")
+    kept = reported_shocks(reported, shocks)
+    cumulated = places_of(cumulate, series, "cumulate", "series")
     structure = Structure(
         identification,
-        tuple(kept),
+        kept,
         tuple(map(tuple, matrix.tolist())),
         sign_horizon,
         tuple(at in cumulated for at in range(len(series))),

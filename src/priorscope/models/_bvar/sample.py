@@ -12,6 +12,7 @@ from priorscope.models._bvar.layout import Sizes
 from priorscope.models._dates import Series, following, read_series
 from priorscope.models._frames import as_frame, numeric_columns
 from priorscope.models._rows import system_outcomes
+from priorscope.models._written import distinct_names
 from priorscope.numerics.var import lag_matrix, lag_names
 
 MAX_SERIES, MAX_LAGS, MAX_REGRESSORS, MAX_COEFFICIENTS, MAX_ENTRIES = 100, 60, 1000, 20_000, 2**26
@@ -42,23 +43,13 @@ class Sample(NamedTuple):
         return (*lag_names(self.names, self.sizes.lags), *["Intercept"] * self.sizes.intercept, *self.exogenous)
 
 
-def as_names(names: Any, argument: str) -> list[Any]:
-    """One name or several, as a list without repeats."""
-    names = [names] if isinstance(names, str) else names
-    if not isinstance(names, list | tuple | pd.Index):
-        raise TypeError(f"{argument} must be a list of names; got {names!r}.")
-    if len(set(map(str, names))) < len(names):
-        raise ValueError(f"{argument} must be distinct names; got {list(names)}.")
-    return list(names)
-
-
 def _unlagged(sizes: Sizes, frame: pd.DataFrame, exogenous: list[Any]) -> np.ndarray:
     return np.hstack([np.ones((len(frame), int(sizes.intercept))), numeric_columns(frame, exogenous, "exogenous")])
 
 
 def read_sample(data: Any, series: Any, exogenous: Any, date: Any, lags: int, intercept: bool) -> Sample:
-    exogenous = as_names(exogenous, "exogenous")
-    series = None if series is None else as_names(series, "series")
+    exogenous = list(distinct_names(exogenous, "exogenous", text=False))
+    series = None if series is None else list(distinct_names(series, "series", text=False))
     if both := [name for name in series or () if name in exogenous]:
         raise ValueError(f"{both[0]!r} is both a series and an exogenous regressor. Remove it from one list.")
     source = read_series(data, series, date=date, exclude=exogenous)
@@ -83,20 +74,21 @@ def read_sample(data: Any, series: Any, exogenous: Any, date: Any, lags: int, in
     initial = np.hstack([source.values, unlagged[:, int(intercept) :]])[:lags].mean(0)
     x = np.hstack([lag_matrix(source.values, lags), unlagged[lags:]])
     sample = Sample(sizes, source, (series, exogenous), source.values[lags:], x, initial)
-    as_names([*sample.names, *sample.terms], "The series and regressors")
+    distinct_names([*sample.names, *sample.terms], "The series and regressors")
     return sample
 
 
-def future_regressors(sample: Sample, future: Any, steps: int) -> np.ndarray:
-    """The intercept and the exogenous regressors at each step of a forecast."""
+def future_regressors(sample: Sample, future: Any, steps: int) -> tuple[pd.Index, np.ndarray]:
+    """The dates of a forecast, and the intercept and the exogenous regressors at each."""
     needed = bool(steps and sample.exogenous)
     if future is not None and not needed:
         raise ValueError("future holds exogenous regressors over a forecast, so it needs exogenous= and forecast=.")
     if needed and (future is None or len(as_frame(future)) != steps):
         raise ValueError(f"To forecast, give future= with {steps} row(s) of {', '.join(sample.exogenous)}.")
     if not needed:
-        return np.ones((steps, sample.sizes.regressors - sample.sizes.lagged))
-    return _unlagged(sample.sizes, following(future, sample.source), sample.columns[1])
+        return sample.source.ahead(steps), np.ones((steps, sample.sizes.regressors - sample.sizes.lagged))
+    frame = following(future, sample.source)
+    return frame.index, _unlagged(sample.sizes, frame, sample.columns[1])
 
 
 def outcomes(sample: Sample, date: Any) -> Callable[[Any], Outcomes]:

@@ -12,7 +12,6 @@ from scipy import linalg, special, stats
 from tqdm.auto import tqdm
 
 from priorscope.core.checks import whole_number
-from priorscope.core.labels import choose
 from priorscope.core.model import Model
 from priorscope.core.runtime import float64, once
 from priorscope.engine import sampling
@@ -22,7 +21,8 @@ from priorscope.engine.run import ROUND_CHAINS, ROUND_DRAWS
 from priorscope.models._bvar import conjugate
 from priorscope.models._bvar.layout import Sizes
 from priorscope.models._bvar.options import MAX_HORIZON
-from priorscope.models._bvar.sample import Sample, as_names
+from priorscope.models._bvar.sample import Sample
+from priorscope.models._written import places_of
 from priorscope.numerics import var
 from priorscope.numerics.batching import bounded_map
 from priorscope.numerics.small import cholesky
@@ -91,8 +91,8 @@ def rolling_scores(
     most = len(sample.y) - steps - 2
     if whole_number(periods, "periods", 1, 10**9) > most:
         raise ValueError(f"These data leave {max(most, 0):,} periods to score {steps} step(s) ahead; got {periods:,}.")
-    names = None if series is None else list(map(str, as_names(series, "series")))
-    if not len(scored := np.array(choose(names, sample.names, "series"))):
+    scored = np.array(places_of(sample.names if series is None else series, sample.names, "series", "series"))
+    if not len(scored):
         raise ValueError("series must name at least one series.")
     rows = []
     hidden = None if progress is None else not progress

@@ -1,6 +1,6 @@
 """From a draw of the reduced form to structural shocks, responses, decompositions and forecasts."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -54,7 +54,7 @@ def quantities(sizes: Sizes, structure: Structure, parameters: Arrays, data: Dat
     values["fevd"] = var.variance_shares(responses, every)
     if structure.steps:
         inputs = data.future @ beta[:, sizes.lagged :].T
-        paths = jnp.stack([inputs + parameters["future_shock"] @ factor.T, inputs], axis=-1)
+        paths = jnp.stack([inputs + (factor @ parameters["future_shock"]).T, inputs], axis=-1)
         paths = var.propagate(lagged, jnp.stack([data.recent] * 2, axis=-1), paths)
         values["forecast"], values["forecast_mean"] = paths.T
     if data.rows is not None:
@@ -70,18 +70,18 @@ def quantities(sizes: Sizes, structure: Structure, parameters: Arrays, data: Dat
     return values
 
 
-def blocks(structure: Structure, series: tuple[str, ...], shocks: tuple[str, ...], dates: object) -> list[Block]:
-    """The labels of ``quantities``."""
+def blocks(
+    structure: Structure, series: tuple[str, ...], shocks: tuple[str, ...], dates: Any, ahead: Any
+) -> list[Block]:
+    """The labels of ``quantities``, given the dates of the sample and of the forecast."""
     found = [Block(name, (series, shocks, range(structure.horizon + 1))) for name in ("irf", "fevd")]
     if structure.signs:
         found.append(Block("admissible"))
     if structure.steps:
-        steps = range(1, structure.steps + 1)
-        found += [Block(name, (series, steps)) for name in ("forecast", "forecast_mean")]
-        found.append(Block("future_shock", (steps, series)))
+        found += [Block(name, (series, ahead)) for name in ("forecast", "forecast_mean", "future_shock")]
     if structure.history:
         sources = (*shocks, *[OTHER_SHOCKS] * (len(shocks) < len(series)), BASELINE)
         if len(set(sources)) < len(sources):
             raise ValueError(f"With history=True, no shock may be named {BASELINE!r} or {OTHER_SHOCKS!r}. Rename it.")
-        found += [Block("shock", (shocks, dates)), Block("history", (series, sources, dates))]  # type: ignore[arg-type]
+        found += [Block("shock", (shocks, dates)), Block("history", (series, sources, dates))]
     return found
