@@ -8,7 +8,7 @@ from scipy import optimize
 from scipy.stats import qmc
 
 from priorscope.analyses.region import Region
-from priorscope.analyses.scales import judged
+from priorscope.analyses.scales import JUDGED_PROBIT, judged
 from priorscope.core.statistics import in_units
 from priorscope.emulators.calibrated import MAX_MATERN_DIMENSIONS, Calibrated, neighbour_weights
 from priorscope.emulators.observations import Observations
@@ -137,12 +137,18 @@ class Learner:
         known = np.nan_to_num(self.sample.unit, nan=0.0, posinf=0.0)
         local = np.fmin(neighbour_weights(x, self.sample.x) @ known, self._baseline_unit)
         units = np.maximum(local, np.median(known, axis=0) / 5)
+        guides, certain = [], np.ones(len(x), bool)
         for at, bounds in enumerate(self._bounds or ()):
-            if len(bounds):
-                gaps = np.abs(self.emulators[at].mean(x)[:, None] - np.array(bounds))
-                units[:, at] = np.fmax(units[:, at] * (_GUIDE_LENIENCY if self._size > 2 else 1.0), gaps.min(1))
-            else:
-                units[:, at] *= _GUIDE_LENIENCY
+            if not len(bounds):
+                guides.append(at)
+                continue
+            mean = self.emulators[at].mean(x)
+            gap = np.abs(mean[:, None] - np.array(bounds)).min(1)
+            units[:, at] = np.fmax(units[:, at] * (_GUIDE_LENIENCY if self._size > 2 else 1.0), gap)
+            if self._scales[at] == "probit":
+                certain &= (np.abs(mean) > JUDGED_PROBIT) & (gap > 1)
+        # Where the probabilities are all but 0 or 1, the means behind them are not worth further fits.
+        units[:, guides] *= np.where(certain, _GUIDE_LENIENCY**3, _GUIDE_LENIENCY)[:, None]
         return units
 
     def _most_uncertain(self, count: int) -> np.ndarray:

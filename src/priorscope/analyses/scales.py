@@ -9,7 +9,7 @@ from scipy import special
 
 from priorscope.core.statistics import PROBABILITY_FLOOR, Kind, Statistic
 from priorscope.engine.sets import transform
-from priorscope.engine.tally import OK, Estimates
+from priorscope.engine.tally import NO_DRAW, OK, Estimates
 
 JUDGED_PROBIT = -special.ndtri(PROBABILITY_FLOOR)
 
@@ -85,7 +85,7 @@ def to_emulated(statistics: tuple[Statistic, ...], estimates: Estimates) -> tupl
         if scale == "probit":
             first, _ = next(guides), next(guides)
             tail = np.minimum(value, 1 - value)
-            unseen = (tail < 1e-13) | ((tail < PROBABILITY_FLOOR) & (estimates.mcse[:, at, 0] > 0.3 * tail))
+            unseen = (tail < NO_DRAW) | ((tail < PROBABILITY_FLOOR) & (estimates.mcse[:, at, 0] > 0.3 * tail))
             y[unseen, at], noise[unseen, at] = _beyond_the_draws(
                 statistic, value[unseen], estimates.estimate[unseen, first : first + 2]
             )

@@ -12,7 +12,7 @@ import xarray as xr
 from priorscope.analyses.learning import Learner, Sample
 from priorscope.analyses.region import Chart
 from priorscope.analyses.result import diagnostics, record
-from priorscope.analyses.scales import scale_of, to_emulated, with_guides
+from priorscope.analyses.scales import scale_of, to_emulated, to_natural, with_guides
 from priorscope.core.checks import between, whole_number
 from priorscope.core.labels import unknown
 from priorscope.core.model import Model
@@ -71,7 +71,12 @@ class Survey:
     ) -> None:
         self.model, self.chart, self.statistics, self.settings = running.plan.model, chart, statistics, settings
         self._running, self._lenient, self._series = running, bounds is not None, 0
-        self._effort = effort = rounds_for(settings.draws, Precision(settings.tolerance))
+        clearances = tuple(
+            (at, float(to_natural("probit", -np.abs(levels).max())))
+            for at, levels in enumerate(bounds or ())
+            if len(levels) and statistics[at].kind == "probability"
+        )
+        self._effort = effort = rounds_for(settings.draws, Precision(settings.tolerance, clearances=clearances))
         self._kept: list[Estimates] = []
         twice = replace(effort, min_rounds=max(effort.min_rounds, 2), max_rounds=max(effort.max_rounds, 2))
         self.baseline = running.evaluate(self.model.theta[None], twice)
@@ -112,9 +117,8 @@ class Survey:
         target, plan = self.settings.tolerance / sharpness, self._running.plan
         # As many rounds as independent draws would need, without any variance reduction.
         most = int(np.clip(target**-2 / (plan.chains * plan.draws), self._effort.max_rounds, _MAX_ROUNDS))
-        effort = Precision(
-            target, min_rounds=max(self._effort.min_rounds, 2), max_rounds=max(most, self._effort.min_rounds, 2)
-        )
+        least = max(self._effort.min_rounds, 2)
+        effort = replace(self._effort, target=target, min_rounds=least, max_rounds=max(most, least))
         estimates = self._running.evaluate(self.chart.priors(x), effort, self._series)
         sample = self._sample(x, estimates)
         if keep:

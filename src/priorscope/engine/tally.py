@@ -18,6 +18,7 @@ MAX_BATCH_TIME, MAX_CHAIN_TIME, MAX_DIVERGENT = 8.0, 13.0, 0.001
 MAX_PARETO_K, MAX_BIAS = 0.7, 0.25
 # Past this error in one round, a log evidence rests on a few draws, and is biased in a way that more rounds hide.
 MAX_ROUND_LOG_ERROR = 0.4
+NO_DRAW = 1e-13  # a probability this near 0 or 1 had no draw on its other side
 
 
 def has_mixed(mixing: Mixing, draws: int) -> Any:
@@ -46,6 +47,8 @@ class Precision:
     hyper_units: np.ndarray | None = None  # if given, derivatives have a target too
     min_rounds: int = 1
     max_rounds: int = 16
+    # For each probability that only has to be told from a bound: its place, and that bound's distance from 0 or 1.
+    clearances: tuple[tuple[int, float], ...] = ()
 
 
 class Estimates(NamedTuple):
@@ -174,6 +177,10 @@ class Tally:
         """The total number of rounds that would meet ``precision``, growing at most fourfold."""
         scaled = in_units(np.sqrt(self._errors()[0]), self._units()[..., None])
         excess = scaled[..., 0] / precision.target
+        for at, clearance in precision.clearances:
+            # More draws would only confirm that an event which none has shown is rarer still.
+            unseen = np.minimum(self._mean[:, at, 0], 1 - self._mean[:, at, 0]) < NO_DRAW
+            excess[unseen, at] *= (self._units()[unseen, at] / clearance).clip(max=1.0)
         if precision.hyper_units is not None:
             size = in_units(np.abs(self._mean[..., 1:]), self._units()[..., None]) * precision.hyper_units
             # A large derivative needs the same relative precision as one of a half.

@@ -130,7 +130,8 @@ class _LatentDensity(FunctionDensity):
 
 def _states(structure: Structure, parameters: Arrays, sample: Sample, seed: jax.Array) -> Arrays:
     form = structure.build(parameters, sample)
-    both = {"": form.draw_states(key_of(seed), sample.y), "_mean": kalman.smoothed_mean(*form.problem(sample.y))}
+    draw, mean = kalman.draw_and_mean(*form.problem(sample.y), form.noise(key_of(seed), sample.y))
+    both = {"": draw, "_mean": mean}
     paths = {path.name + suffix: path.of(states) for path in structure.paths for suffix, states in both.items()}
     return paths | (structure.extras(parameters, sample) if structure.extras else {})
 

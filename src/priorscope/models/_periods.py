@@ -37,9 +37,11 @@ class Form(NamedTuple):
             return self.system, y
         return kalman.decorrelated(self.system, y, self.noise_root @ jnp.swapaxes(self.noise_root, -1, -2))
 
+    def noise(self, key: jax.Array, y: jax.Array) -> kalman.Noise:
+        return kalman.draw_noise(key, (), *y.shape, *self.system.shocks.shape[-2:])
+
     def draw_states(self, key: jax.Array, y: jax.Array) -> jax.Array:
-        noise = kalman.draw_noise(key, (), *y.shape, *self.system.shocks.shape[-2:])
-        return kalman.simulation_smoother(*self.problem(y), noise)
+        return kalman.simulation_smoother(*self.problem(y), self.noise(key, y))
 
 
 Build = Callable[[Arrays, Sample], Form]

@@ -7,6 +7,8 @@ import jax
 
 # Entries that one vectorised step may hold in its largest array: 32 MB in float64.
 STEP_ENTRIES = 2**22
+# On the CPU a step runs faster if its arrays stay in the cache, as long as it has enough items for matrix products.
+_CACHED_ENTRIES, _ENOUGH_ITEMS = 2**16, 256
 
 
 def largest_divisor(count: int, most: int) -> int:
@@ -16,7 +18,11 @@ def largest_divisor(count: int, most: int) -> int:
 
 def in_steps(items: Any, footprint: int) -> Any:
     """Split the leading axis of every array into steps whose items, of ``footprint`` entries each, fit the budget."""
-    length = largest_divisor(len(jax.tree.leaves(items)[0]), STEP_ENTRIES // max(footprint, 1))
+    count, footprint = len(jax.tree.leaves(items)[0]), max(footprint, 1)
+    length = largest_divisor(count, STEP_ENTRIES // footprint)
+    if jax.default_backend() == "cpu":
+        cached = largest_divisor(count, min(length, max(_CACHED_ENTRIES // footprint, _ENOUGH_ITEMS)))
+        length = cached if 2 * cached > _ENOUGH_ITEMS else length
     return jax.tree.map(lambda array: array.reshape(len(array) // length, length, *array.shape[1:]), items)
 
 

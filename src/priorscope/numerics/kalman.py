@@ -151,28 +151,31 @@ def over_series(step: Any, carry: Any, rows: Any, reverse: bool = False) -> Any:
     return carry, jax.tree.map(lambda array: array[None], result)
 
 
-def update(now: System, belief: Belief, y: jax.Array) -> tuple[Belief, Updates]:
+def update(now: System, belief: Belief, y: jax.Array, seen: Any = None) -> tuple[Belief, Updates]:
     """Take in one period's observations, given that period's matrices."""
-    seen = ~jnp.isnan(y)
+    seen = ~jnp.isnan(y) if seen is None else seen
     centred = jnp.where(seen, y, 0.0) - (0.0 if now.intercept is None else now.intercept)
     variances = jnp.sum(jnp.abs(belief.covariance) * np.eye(len(belief.mean)), axis=1)
     floors = jax.lax.stop_gradient(_no_variance() * product(now.design**2, variances))
     return over_series(_observe, belief, (now.design, now.noise_sd**2, centred, seen, floors))
 
 
-def kalman_filter(system: System, y: jax.Array) -> tuple[Belief, Updates]:
-    """The belief about each period's state before its observations ``y`` (periods, series), and their updates."""
+def kalman_filter(system: System, y: jax.Array, seen: Any = None) -> tuple[Belief, Updates]:
+    """The belief about each period's state before its observations ``y`` (periods, series), and their updates.
+
+    ``seen`` marks where ``y`` is not NaN. Given that, a batch of ``y`` shares its variances and gains.
+    """
 
     def period(belief: Belief, inputs: Any) -> tuple[Belief, Any]:
-        y, fields, innovations = inputs
+        y, seen, fields, innovations = inputs
         now = system._replace(**fields)
-        after, updates = update(now, belief, y)
+        after, updates = update(now, belief, y, seen)
         covariance = _carried(now, _carried(now, after.covariance).T) + (spread if innovations is None else innovations)
         flat = jax.tree.map(lambda columns: _carried(now, columns), after[2:])
         return Belief(_advanced(now, after.mean), (covariance + covariance.T) / 2, *flat), (belief, updates)
 
     spread = product(system.shocks, jnp.swapaxes(system.shocks, -1, -2))
-    inputs = (y, varying(system), spread if spread.ndim > 2 else None)
+    inputs = (y, seen, varying(system), spread if spread.ndim > 2 else None)
     # For the gradient, redoing a period is as quick as storing its every step.
     return jax.lax.scan(jax.checkpoint(period, prevent_cse=False), _start(system), inputs)[1]
 
@@ -182,9 +185,9 @@ def log_likelihood(system: System, y: jax.Array) -> jax.Array:
     return kalman_filter(system, y)[1].log_density.sum(-1)
 
 
-def smoothed_mean(system: System, y: jax.Array) -> jax.Array:
+def smoothed_mean(system: System, y: jax.Array, seen: Any = None) -> jax.Array:
     """The mean of the states (periods, states) given all of ``y``, by Koopman's (1993) two passes."""
-    updates = kalman_filter(system, y)[1]
+    updates = kalman_filter(system, y, seen)[1]
 
     def absorb(scores: Any, inputs: Any) -> tuple[Any, None]:
         (score, flat), (row, seen) = scores, inputs
@@ -241,9 +244,19 @@ def simulation_smoother(system: System, y: jax.Array, noise: Noise) -> jax.Array
 
     It has the law of forward filtering and backward sampling, and needs no inverse of a state covariance.
     """
-    states, simulated = simulate(system, noise)
-    centred = system._replace(start_mean=jnp.zeros_like(system.start_mean), intercept=None, drift=None)
-    return states + smoothed_mean(centred, y - simulated)
+    states, simulated = simulate(_centred(system), noise)
+    return states + smoothed_mean(system, y - simulated)
+
+
+def draw_and_mean(system: System, y: jax.Array, noise: Noise) -> tuple[jax.Array, jax.Array]:
+    """`simulation_smoother` and `smoothed_mean`, from one pass over the variances."""
+    states, simulated = simulate(_centred(system), noise)
+    corrected, mean = jax.vmap(lambda each: smoothed_mean(system, each, ~jnp.isnan(y)))(jnp.stack([y - simulated, y]))
+    return states + corrected, mean
+
+
+def _centred(system: System) -> System:
+    return system._replace(start_mean=jnp.zeros_like(system.start_mean), intercept=None, drift=None)
 
 
 def unit_triangular(covariance: jax.Array) -> tuple[jax.Array, jax.Array]:
