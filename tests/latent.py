@@ -126,7 +126,20 @@ def present_value():
     return asset()
 
 
+@cache
+def new_keynesian():
+    """On few quarters, and with persistences that stay clear of one, so that a random walk can check it."""
+    us = ps.datasets.us_macro()
+    frame = us[["infl", "tbilrate"]].assign(growth=100 * np.log(us["realgdp"] / us["pop"]).diff())["1993Q1":"1996Q4"]
+    firm = dict.fromkeys(["rho_R", "rho_g", "rho_z"], ("beta", 0.7, 0.1))
+    firm |= {"kappa": ("gamma", 0.3, 0.1), "psi1": ("gamma", 2, 0.15), "r_A": ("gamma", 0.5, 0.2)}
+    return ps.models.new_keynesian(frame, "growth", "infl", "tbilrate", parameters=firm, horizon=1)
+
+
 MODELS = [
     nile,
-    *(pytest.param(make, marks=pytest.mark.slow) for make in (nile_trend, drifting, noisy_ar, present_value)),
+    *(
+        pytest.param(make, marks=pytest.mark.slow)
+        for make in (nile_trend, drifting, noisy_ar, present_value, new_keynesian)
+    ),
 ]

@@ -21,16 +21,20 @@ def bvar(shrinkage="conjugate", **options):
     return ps.models.bvar(quarters()[["infl", "tbilrate"]], 1, shrinkage=shrinkage, horizon=1, **options)
 
 
+def horseshoe():
+    return bvar("horseshoe")
+
+
 def _slow(name, **options):
     return pytest.param(partial(bvar, name, **options), id=f"bvar-{name}", marks=pytest.mark.slow)
 
 
-# The horseshoe is not here, as no general sampler passes its diagnostics on that density.
 MODELS = [
     bvar,
     _slow("conjugate", forecast=2, **DUMMIES),
     _slow("hierarchical", **DUMMIES),
     *map(_slow, ["independent", "ssvs"]),
+    pytest.param(horseshoe, marks=pytest.mark.slow),
 ]
 
 

@@ -224,3 +224,11 @@ def test_flip_intervals_cover(case):
     assert all(flip["confirmed"].tolist() == [True] for flip in flips)
     truth = exact()
     assert np.mean([abs(flip[column].item() - truth) <= 2 * flip["se"].item() for flip in flips]) >= 0.9
+
+
+@pytest.mark.slow
+def test_a_claim_that_its_support_decides_takes_few_draws():
+    result = ps.check(ps.models.local_level(ps.datasets.nile()), "P(sigma > 0) >= 0.95")
+    assert result.verdict == "holds"
+    assert result.converged
+    assert result.surface.data["draws"].sum() < 100_000

@@ -22,7 +22,10 @@ MODELS = [
     *macro.MODELS,
     *latent.MODELS,
     *(pytest.param(make, marks=slow) for make in (volatile.volatility, volatile.tvp_var, volatile.var_sv)),
+    pytest.param(volatile.particle_level, marks=slow),
 ]
+# An estimated likelihood has no second sampler and no exact terms, so a model with the same exact one stands in.
+TWINS = {volatile.particle_level: volatile.exact_level}
 every_model = pytest.mark.parametrize("make", MODELS)
 
 # Each model under its default prior, on data in the given unit.
@@ -79,8 +82,8 @@ def test_its_jacobian_agrees_with_a_saved_sweep(make, tmp_path):
 @every_model
 def test_its_sampler_agrees_with_its_density(make):
     # A model with no sampler of its own gets HMC, which a random walk then checks.
-    methods = ("auto", "hmc" if make().density.gibbs else "metropolis")
-    own, general = (ps.sensitivity(make(), method=method, draws=8192).data for method in methods)
+    runs = ((make, "auto"), (TWINS.get(make, make), "hmc" if make().density.gibbs else "metropolis"))
+    own, general = (ps.sensitivity(each(), method=method, draws=8192).data for each, method in runs)
     assert own["ok"]
     assert general["ok"]
     assert_within(own["value"], general["value"].values, np.hypot(own["mcse"], general["mcse"]), errors=4.5)
@@ -91,6 +94,11 @@ def test_its_sampler_agrees_with_its_density(make):
 @every_model
 def test_its_observations_sum_to_its_likelihood(make):
     model = make()
+    if make in TWINS:
+        values = {name: np.full(shape, 0.5) for name, shape in model.density.shapes.items()}
+        estimated, exact = model.filter(values, 100_000), TWINS[make]().smooth(values)
+        assert_within(estimated["log_likelihood"], exact["log_likelihood"].values, estimated["ess"].values ** -0.5)
+        return
     terms = next(apply_law(model, model.outcomes(), "log_terms", model.definition.start[None]))
     np.testing.assert_allclose(terms.sum(), model.density.log_parts(*model.origin)[1], rtol=1e-9)
 

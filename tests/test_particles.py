@@ -141,3 +141,17 @@ def test_bad_input_is_named(options, error, message):
     options = dict(options)
     with pytest.raises(error, match=message):
         volatile.noisy_level(options.pop("data", Y), **options)
+
+
+@pytest.mark.slow
+def test_pmmh_goes_through_a_manifold_a_check_and_the_report(tmp_path):
+    weights = np.linalg.solve(COVARIANCE, np.ones(SEEN.sum()))
+    variance, fitted = 1 / (weights.sum() + 4), volatile.noisy_level(Y)
+    region, places = {"level.loc": (-1, 1)}, np.linspace(-1, 1, 5)
+    surface, verdict = ps.manifold(fitted, region), ps.check(fitted, "mean(level) > 0", region)
+    found = surface.predict({"level.loc": places})
+    assert surface.converged
+    assert verdict.converged
+    assert_within(found["value"][:, 0], variance * (weights @ Y[SEEN] + 4 * places), found["se"][:, 0])
+    assert_within(verdict.flips["level.loc"], -weights @ Y[SEEN] / 4, verdict.flips["se"])
+    assert "level.loc" in ps.report(ps.fit(fitted), surface, verdict, out=tmp_path).read_text("utf-8")

@@ -146,7 +146,7 @@ def test_the_sampler_leaves_the_joint_distribution_invariant(make, series):
     model = model.with_prior({name: value for name, value in PRIOR.items() if name in model.prior})
     # Under the default, some of these draws would have variances that span more than floating point can hold.
     model = model.with_prior({"W.concentration": 8})
-    density, (_, hypers, data), (chains, sweeps) = model.density, model.origin, (1000, 8) if series == 2 else (3000, 30)
+    density, (_, hypers, data), (chains, sweeps) = model.density, model.origin, (1000, 4) if series == 2 else (3000, 30)
     simulate = model.outcomes().law.simulate
 
     def step(state, key):

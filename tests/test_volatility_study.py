@@ -4,6 +4,8 @@ import pytest
 import volatile
 
 import priorscope as ps
+from priorscope.study.schema import read_study
+from priorscope.study.starter import write_starter
 
 STUDIES = {
     "stochastic_volatility": """
@@ -40,3 +42,12 @@ def test_a_study_finds_its_flip_and_writes_its_report(name, tmp_path):
     assert run.converged
     assert [result.verdict for result in run.results.values() if isinstance(result, ps.Check)] == ["flips"]
     assert any((tmp_path / "report").glob("*.html"))
+
+
+@pytest.mark.slow
+def test_the_starter_of_a_large_model_asks_only_for_coarse_derivatives(tmp_path):
+    volatile.economy(200).to_csv(tmp_path / "economy.csv", index_label="quarter")
+    write_starter(path := tmp_path / "study.toml", tmp_path / "economy.csv", {}, "tvp_var", [], {})
+    study = read_study(path)
+    assert (study.tolerance, study.claims, study.regions) == (0.1, [], {})
+    assert "# [regions.example]\n# k_Q = " in path.read_text("utf-8")

@@ -88,6 +88,24 @@ def noisy_level(y, **options):
     return ps.models.nonlinear_state_space(data=y, **arguments | options)
 
 
+LEVELS = np.array([1.2, 0.4, 1.1, 2.5, 1.9, -0.3, 0.8, 1.5])
+
+
+@cache
+def particle_level():
+    return noisy_level(LEVELS, particles=32)
+
+
+@cache
+def exact_level():
+    """``particle_level``, with the Kalman filter's likelihood in place of an estimate."""
+
+    def system(p):
+        return {"design": 1.0, "transition": 0.5, "state_covariance": 1, "noise_covariance": 1, "intercept": p.level}
+
+    return ps.models.state_space(system, {"y": LEVELS}, ["a"], {"level": ("normal", 0, 0.5)})
+
+
 def state_covariance(periods):
     """Of the states of ``noisy_level``."""
     return 0.5 ** np.abs(np.subtract.outer(*[np.arange(periods)] * 2)) / 0.75

@@ -23,6 +23,7 @@ from priorscope.numerics.volatility_walk import draw_volatility, volatility_nois
 # For each group of coefficients: the hyperparameter of its first value's variance, and its innovations' covariance.
 GROUPS = {"beta": ("k_B", "Q"), "a": ("k_A", "S"), "log_sigma": ("k_sigma", "W")}
 _PASSES = 2  # over the blocks, in a sweep: a draw costs more to store and differentiate than a pass does
+_VOLATILITY_DRAWS = 3  # in a pass: they are cheap, and W is the slowest to mix
 # The first passes find a typical volatility path for the mixture, and are not exact. Every warm-up is longer.
 SETTLING = 48
 
@@ -239,14 +240,18 @@ class DriftingDensity(NoncentredDensity):
     def _noise(self, key: jax.Array, shape: tuple[int, ...], hypers: Arrays, data: Data) -> Any:
         (chi_key, volatility_key, *keys), shape = jax.random.split(key, 2 + len(self.groups)), (*shape, _PASSES)
         # One call serves all groups, as each takes a second to compile.
-        freedoms = [group.noise_freedom(self._prior(name, hypers)) for name, group in self.groups.items()]
-        edges = np.cumsum(list(map(len, freedoms)))
-        chi_squared = 2 * jax.random.gamma(chi_key, jnp.concatenate(freedoms) / 2, (*shape, edges[-1]))
+        freedoms = {name: group.noise_freedom(self._prior(name, hypers)) for name, group in self.groups.items()}
+        freedoms["log_sigma"] = jnp.tile(freedoms["log_sigma"], (_VOLATILITY_DRAWS, 1))
+        edges, flat = (
+            np.cumsum([own.size for own in freedoms.values()]),
+            jnp.hstack([*map(jnp.ravel, freedoms.values())]),
+        )
+        chi_squared = jnp.split(2 * jax.random.gamma(chi_key, flat / 2, (*shape, edges[-1])), edges[:-1], -1)
         noise = {
-            name: self.groups[name].noise(key, own, self.shape.series - (name == "a"))
-            for name, key, own in zip(self.groups, keys, jnp.split(chi_squared, edges[:-1], -1), strict=True)
+            name: group.noise(key, own.reshape(shape + freedoms[name].shape), self.shape.series - (name == "a"))
+            for (name, group), key, own in zip(self.groups.items(), keys, chi_squared, strict=True)
         }
-        extra = volatility_noise(volatility_key, shape, self.walks["log_sigma"])
+        extra = volatility_noise(volatility_key, (*shape, _VOLATILITY_DRAWS), self.walks["log_sigma"])
         return noise | {"log_sigma": (noise["log_sigma"], extra)}
 
     def _sweep(self, state: State, noise: Any, hypers: Arrays, data: Data) -> tuple[State, Arrays, jax.Array]:
@@ -277,7 +282,11 @@ class DriftingDensity(NoncentredDensity):
         squares = (structural(a(), residuals) * jnp.exp(-units["log_sigma"].centre)) ** 2
         mixture, settled = log_variance.Mixture.near(squares, state.anchor), state.age >= SETTLING
         walk, prior = self.walks["log_sigma"], self._prior("log_sigma", hypers)
-        paths["log_sigma"] = draw_volatility(walk, prior, paths["log_sigma"], mixture, noise["log_sigma"], settled)
+        paths["log_sigma"] = jax.lax.scan(
+            lambda path, noise: (draw_volatility(walk, prior, path, mixture, noise, settled), None),
+            paths["log_sigma"],
+            noise["log_sigma"],
+        )[0]
 
         rate = jnp.where(settled, 0.0, 1 / jnp.maximum(state.age - SETTLING / 2, 2.0))
         return State(paths, state.anchor + rate * (2 * paths["log_sigma"].values - state.anchor), state.age + 1)

@@ -44,6 +44,7 @@ class Mixture(NamedTuple):
     squares: jax.Array
     log_squares: jax.Array
     is_outlier: jax.Array
+    anchor: jax.Array
     expanded: Sites
 
     @classmethod
@@ -53,7 +54,7 @@ class Mixture(NamedTuple):
         One outlier beyond the mixture's range would veto every proposal, so outliers get the expansion instead.
         """
         log_squares = jnp.maximum(jnp.log(squares), anchor + _LOWEST)
-        return cls(squares, log_squares, log_squares - anchor > _HIGHEST, expansion(squares, anchor))
+        return cls(squares, log_squares, log_squares - anchor > _HIGHEST, anchor, expansion(squares, anchor))
 
     def _running_totals(self, h: jax.Array) -> list[jax.Array]:
         gap, totals = self.log_squares - h, [jnp.zeros(())]

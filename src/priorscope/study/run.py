@@ -81,7 +81,8 @@ def run_study(
 def _analyses(study: Study, rivals: dict[str, Any]) -> dict[str, Callable[..., Any]]:
     """What the study asks for, by heading. Each takes the model, ``seed`` and ``progress``."""
     statistics = study.statistics
-    analyses: dict[str, Callable[..., Any]] = {"Sensitivity": partial(ps.sensitivity, statistics=statistics)}
+    jacobian = partial(ps.sensitivity, statistics=statistics, precision=study.tolerance / 2)
+    analyses: dict[str, Callable[..., Any]] = {"Sensitivity": jacobian}
     if study.power_scaling:
         analyses["Power scaling"] = partial(ps.power_scaling, statistics=statistics)
     if study.explore:

@@ -18,19 +18,26 @@ from priorscope.study.prepare import build_subject
 from priorscope.study.schema import Settings, make_study
 
 _MAX_LISTED = 40  # elements of one hyperparameter
+# Past this many parameters a fit takes seconds, and control variates gain little, so errors fall only with the draws.
+_MANY_PARAMETERS = 2000
+_COSTLY = """\
+#
+# This model has {size:,} parameters, so each fit takes seconds. At first the study asks only for the derivatives, to a
+# coarse tolerance. Uncomment the claims or the region for more: each takes some fifteen fits, and so minutes.
+"""
 
 _TEMPLATE = """\
 # A priorscope study. 'priorscope run' runs it, and 'priorscope describe' lists the labels that it can use.
-
+{remark}
 title = {title}
 seed = 0
-tolerance = 0.02  # the numerical error to aim for, in posterior sds
+tolerance = {tolerance}  # the numerical error to aim for, in posterior sds; derivatives aim for half of it
 
 # The results to follow. Without this line: the mean of every parameter. Also sd(q), quantile(q, 0.05), P(q > 0).
 # statistics = [{statistic}]
 
 # The conclusions to defend. This one is only an example: write your own.
-claims = [{claim}]
+{claims}
 
 # explore = true        # follow the steepest paths away from the baseline prior
 # power_scaling = true  # look for conflict between the prior and the data
@@ -70,14 +77,18 @@ def write_starter(
     quantity, claim = _example_claim(model)
     region = _example_region(model, quantity)
     rival = next(iter(region), model.space.labels[0])
+    claims, example = _lines({"claims": [claim]}), f"[regions.example]\n{_lines(region)}".strip()
+    costly = model.density.size > _MANY_PARAMETERS
     text = _TEMPLATE.format(
+        remark=_COSTLY.format(size=model.density.size) if costly else "",
+        tolerance=0.1 if costly else 0.02,
         title=_toml(f"Prior robustness: {data_file.stem}"),
         statistic=_toml(f"mean({quantity})"),
-        claim=_toml(claim),
+        claims=_commented(claims) if costly else claims,
         data=_lines(data),
         model=_lines(section),
-        prior=textwrap.indent(_lines(_baseline(model)), "# ", lambda line: True),
-        region=f"[regions.example]\n{_lines(region)}" if region else "# [regions.example]",
+        prior=_commented(_lines(_baseline(model))),
+        region=example if region and not costly else _commented(example),
         rival=_lines({rival: region[rival][0] if region else _rounded(model.theta[0])}),
     )
     with replacing(path) as partial:
@@ -140,6 +151,10 @@ def _rounded(value: float) -> float:
 
 def _lines(table: Settings) -> str:
     return "\n".join(f"{_key(key)} = {_toml(value)}" for key, value in table.items())
+
+
+def _commented(text: str) -> str:
+    return textwrap.indent(text, "# ", lambda line: True)
 
 
 def _key(key: str) -> str:
