@@ -43,7 +43,7 @@ def our_rate(make, names, **options):
     yield {"warm": warm, **measured([fit.draws["posterior"][name].values for name in names])}
 
 
-def nuts_rate(model, arguments, names, *, draws=4000, dense_mass=True):
+def nuts_rate(model, arguments, names, *, draws=4000, warmup=500, dense_mass=True, **options):
     """The same for one chain of NUTS under one ``jax.jit``, warm-up included. ``model`` is a NumPyro function."""
     one_core()
     import jax
@@ -53,7 +53,8 @@ def nuts_rate(model, arguments, names, *, draws=4000, dense_mass=True):
 
     @jax.jit
     def sample(key, arguments):
-        chain = MCMC(NUTS(model, dense_mass=dense_mass), num_warmup=500, num_samples=draws, progress_bar=False)
+        kernel = NUTS(model, dense_mass=dense_mass, **options)
+        chain = MCMC(kernel, num_warmup=warmup, num_samples=draws, progress_bar=False)
         chain.run(key, *arguments)
         return chain.get_samples(group_by_chain=True)
 

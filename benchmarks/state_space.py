@@ -3,10 +3,9 @@
 The baseline has the same priors, and a filter and solver written for each model. It draws no states, though ours does.
 """
 
-import os
-
 import harness
 import numpy as np
+import rates
 
 CASES = {
     "nile": "Local level, the Nile",
@@ -69,7 +68,6 @@ def economy_data():
 
 
 def build(case):
-
     import priorscope as ps
 
     if case == "nile":
@@ -116,44 +114,18 @@ def plain_likelihood(case, theta, data):
     return jnp.where(theta[2] > 1 - theta[4] / (400 + theta[4]) * theta[3] / theta[1], value, -np.inf)
 
 
-def one_core():
-    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-
-
-def summary(seconds, draws):
-    """``draws`` is shaped (chains, draws, parameters)."""
-    from arviz_stats.base import array_stats
-
-    sizes, flat = array_stats.ess(draws, chain_axis=0, draw_axis=1), draws.reshape(-1, draws.shape[-1])
-    return {
-        "warm": seconds,
-        "rate": sizes.min() / seconds,
-        "mean": flat.mean(0).tolist(),
-        "mcse": (flat.std(0) / sizes**0.5).tolist(),
-    }
-
-
 def ours(case):
-    one_core()
-    import priorscope as ps
-
+    rates.one_core()
     model = build(case)
-
-    def sample(seed):
-        posterior = ps.fit(model, seed=seed).draws["posterior"]
-        return np.concatenate([posterior[name].values.reshape(4, 1000, -1) for name in model.density.shapes], axis=-1)
-
-    sample(0)
-    yield {}
-    yield summary(*harness.timed(lambda: sample(1)))
+    yield from rates.our_rate(lambda: model, list(model.density.shapes))
 
 
 def baseline(case):
-    one_core()
+    rates.one_core()
     import jax
     import jax.numpy as jnp
     import numpyro
-    from numpyro.infer import MCMC, NUTS, init_to_value
+    from numpyro.infer import init_to_value
 
     from priorscope.models._families import FAMILIES
     from priorscope.models._new_keynesian import PRIORS
@@ -174,21 +146,12 @@ def baseline(case):
         ]
         numpyro.factor("y", plain_likelihood(case, numpyro.deterministic("theta", jnp.hstack(theta)), data))
 
-    @jax.jit
-    def run(seed, data):
-        kernel = NUTS(posterior, dense_mass=True, init_strategy=init_to_value(values=start))
-        mcmc = MCMC(kernel, num_warmup=300, num_samples=BASELINE_DRAWS[case], progress_bar=False)
-        mcmc.run(jax.random.key(seed), data)
-        return mcmc.get_samples(group_by_chain=True)["theta"]
-
-    compiled = run.lower(1, model.data).compile()
-    found = harness.timed(lambda: np.asarray(compiled(1, model.data)))
-    yield {}
-    yield summary(*found)
+    options = {"draws": BASELINE_DRAWS[case], "warmup": 300, "init_strategy": init_to_value(values=start)}
+    yield from rates.nuts_rate(posterior, (model.data,), ["theta"], **options)
 
 
 def growth(periods):
-    one_core()
+    rates.one_core()
     import pandas as pd
 
     import priorscope as ps
@@ -204,18 +167,7 @@ def main():
     rows = []
     for case, title in CASES.items():
         own, theirs = (harness.in_process("state_space", side, case) for side in ("ours", "baseline"))
-        gap = np.abs(np.subtract(own["mean"], theirs["mean"])) / np.hypot(own["mcse"], theirs["mcse"])
-        for method, found in (("priorscope", own), ("NumPyro NUTS", theirs)):
-            times = {"Whole process, s": found["whole"], "Warm, s": found["warm"], "Peak MB": found["peak"]}
-            rows.append({"Case": title, "Method": method, "Effective draws/s": found["rate"], **times})
-        rows.append(
-            {
-                "Case": title,
-                "Method": "ratio",
-                "Effective draws/s": own["rate"] / theirs["rate"],
-                "Largest gap, errors": gap.max(),
-            }
-        )
+        rows.append(rates.rate_row(title, own, "NUTS", theirs))
     harness.show("B5: state space models, on one core", rows)
     found = {periods: harness.in_process("state_space", "growth", periods) for periods in (1000, 10_000)}
     rows = [

@@ -10,7 +10,8 @@ import zoo
 from zoo import assert_within
 
 import priorscope as ps
-from priorscope.engine.drawwise import apply_law
+from priorscope.core.runtime import once
+from priorscope.engine.drawwise import apply_law, mean_error
 from priorscope.study.builtin import built_in_models
 
 slow = pytest.mark.slow
@@ -26,6 +27,8 @@ MODELS = [
 ]
 # An estimated likelihood has no second sampler and no exact terms, so a model with the same exact one stands in.
 TWINS = {volatile.particle_level: volatile.exact_level}
+# General samplers are unreliable in these heavy-tailed funnels, so Stein's identities test the draws instead.
+FUNNELS = {macro.horseshoe}
 every_model = pytest.mark.parametrize("make", MODELS)
 
 # Each model under its default prior, on data in the given unit.
@@ -79,8 +82,21 @@ def test_its_jacobian_agrees_with_a_saved_sweep(make, tmp_path):
     assert_within(slope["jacobian"], stencil @ found["value"].values, error, truncation, errors=4.5)
 
 
+def assert_steins_identities(model):
+    """Under the density, its gradient has mean zero, and a covariance of -1 with its own coordinate."""
+    fit, (_, hypers, data) = ps.fit(model, draws=8192), model.origin
+    z = fit.source.shown.reshape(-1, model.density.size)
+    gradient = once(jax.vmap(jax.grad(model.density.log_posterior), (0, None, None)))(z, hypers, data)
+    series = np.hstack([gradient, 1 + gradient * (z - z.mean(0))])
+    assert fit.converged
+    assert_within(series.mean(0), 0, mean_error(series), errors=4.5)
+
+
 @every_model
 def test_its_sampler_agrees_with_its_density(make):
+    if make in FUNNELS:
+        assert_steins_identities(make())
+        return
     # A model with no sampler of its own gets HMC, which a random walk then checks.
     runs = ((make, "auto"), (TWINS.get(make, make), "hmc" if make().density.gibbs else "metropolis"))
     own, general = (ps.sensitivity(each(), method=method, draws=8192).data for each, method in runs)

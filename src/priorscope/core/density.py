@@ -39,6 +39,7 @@ class Density(ABC):
     gibbs: Gibbs | None = None
     closed_form: ClosedForm | None = None
     estimated = False  # whether the likelihood is only a simulated estimate, which no sampler but ``gibbs`` can use
+    weighed_in_batches = False  # whether independent proposals beat HMC: few parameters, and a dear gradient
     normalised: bool | None = None  # whether the prior's mass is the same at all hyperparameters, if that is known
 
     def __init__(self, shapes: Mapping[str, tuple[int, ...]]) -> None:

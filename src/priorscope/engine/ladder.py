@@ -82,6 +82,8 @@ def choose_ladder(model: Model, question: Question, method: str, estimator: str)
         ladder += [Rung("smc", effort) for effort in _EFFORTS["smc"]]
     if method == "auto" and chosen == "hmc":
         ladder += [Rung("nuts", effort) for effort in _EFFORTS["nuts"][1:]]
+        if model.density.weighed_in_batches:
+            ladder[:0] = [Rung("independence", effort) for effort in _EFFORTS["independence"]]
     return tuple(ladder)
 
 
@@ -91,7 +93,7 @@ def next_rung(ladder: tuple[Rung, ...], at: int, *, mixed: bool, agree: bool, ha
     SMC is for chains that disagree. Where a search found two modes there may be more, so it then comes next.
     """
     methods = [rung.method for rung in ladder]
-    if has_rival and methods[at] in ("hmc", "blocks") and "smc" in methods:
+    if has_rival and methods[at] in ("hmc", "blocks", "independence") and "smc" in methods:
         return methods.index("smc")
     if mixed:
         return at

@@ -97,10 +97,13 @@ class Posterior:
         return sample_metropolis(self._log_density, start, self._key, self._shape[1], self._effort, self._footprint)
 
     def independence(self, start: Start) -> Draws:
-        from priorscope.numerics.metropolis import sample_independence
+        from priorscope.numerics.importance import sample_independence
 
-        proposal, run = self._proposal("importance", start), (self._key, self._shape[1], self._effort, self._footprint)
-        return sample_independence(self._log_density, proposal, start, *run)
+        proposal, run = (
+            self._proposal("importance", start),
+            (self._key, self._shape, self._effort.thin, self._footprint),
+        )
+        return sample_independence(self._log_density, proposal, *run)
 
     def blocks(self, start: Start | None = None) -> Draws:
         from priorscope.numerics.metropolis import block_step, sample_blocks

@@ -6,13 +6,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.custom_batching import sequential_vmap
+from jax.custom_batching import custom_vmap
 from jax.custom_derivatives import SymbolicZero
 from jax.flatten_util import ravel_pytree
 
 Arrays = dict[str, jax.Array]
 
 _FEW = 5  # up to this many numbers, carrying their tangents forward beats storing a recursion and reversing it
+_WIDE = 64  # a batch this large pays for the dispatch of a loop over vectors
 
 
 def condensed(fn: Callable[[Arrays, Any], jax.Array], *, tiny: bool = False) -> Callable[[Arrays, Any], jax.Array]:
@@ -47,8 +48,8 @@ def condensed(fn: Callable[[Arrays, Any], jax.Array], *, tiny: bool = False) -> 
 
     fn = jax.jit(fn)
     narrow = tiny and jax.default_backend() == "cpu"
-    value = jax.custom_jvp(jax.jit(sequential_vmap(fn)) if narrow else fn)
-    value_and_gradient = jax.custom_jvp(jax.jit(sequential_vmap(one_by_one)) if narrow else first_order)
+    value = jax.custom_jvp(_by_batch(fn, fn) if narrow else fn)
+    value_and_gradient = jax.custom_jvp(_by_batch(one_by_one, first_order) if narrow else first_order)
 
     def value_tangent(primals: Any, tangents: Any) -> Any:
         height, gradient = value_and_gradient(*primals)
@@ -63,6 +64,23 @@ def condensed(fn: Callable[[Arrays, Any], jax.Array], *, tiny: bool = False) -> 
     value.defjvp(value_tangent, symbolic_zeros=True)
     value_and_gradient.defjvp(gradient_tangent, symbolic_zeros=True)
     return value
+
+
+def _by_batch(narrow: Callable[..., Any], wide: Callable[..., Any]) -> Callable[..., Any]:
+    """``narrow``, which ``vmap`` turns into a loop; but for a large batch, ``vmap(wide)``."""
+    chosen = custom_vmap(narrow)
+
+    @chosen.def_vmap
+    def rule(size: int, batched: Any, *arguments: Any) -> Any:
+        axes = jax.tree.map(lambda flag: 0 if flag else None, tuple(batched))
+
+        def one(at: jax.Array) -> Any:
+            return chosen(*jax.tree.map(lambda flag, array: array[at] if flag else array, tuple(batched), arguments))
+
+        found = jax.vmap(wide, axes)(*arguments) if size >= _WIDE else jax.lax.map(one, jnp.arange(size))
+        return found, jax.tree.map(lambda _: True, found)
+
+    return jax.jit(chosen)
 
 
 def _moving(tangents: Arrays) -> Arrays:

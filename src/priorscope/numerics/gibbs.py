@@ -8,7 +8,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from priorscope.numerics.batching import largest_divisor
+
 _WINDOW = 32  # sweeps whose random numbers are drawn at once, outside the loop
+_CACHED_NOISE = 2**18  # on the CPU, a window with more numbers is drawn in parts, which stay in the cache
 # After warm-up, a chain whose mean height trails the best by this much is in a mode of no mass.
 _HOPELESS = 10.0
 
@@ -51,7 +54,11 @@ def sample_gibbs(
     Every ``thin``-th sweep is kept, after two windows of warm-up at the same thinning.
     """
     sweep = jax.vmap(lambda state, noise: gibbs.sweep(state, noise, hypers, data))
-    warm_windows = 2 * thin
+    warm_windows, length = 2 * thin, _WINDOW
+    draw_noise = jax.jit(lambda key, length: gibbs.noise(key, (length, chains), hypers, data), static_argnums=1)
+    if jax.default_backend() == "cpu":
+        entries = sum(leaf.size for leaf in jax.tree.leaves(draw_noise.eval_shape(key, _WINDOW)))
+        length = largest_divisor(_WINDOW, _WINDOW * _CACHED_NOISE // max(entries, 1))
 
     @jax.jit
     def run_window(index: jax.Array, states: Any) -> tuple[Any, tuple[dict[str, jax.Array], jax.Array]]:
@@ -59,7 +66,13 @@ def sample_gibbs(
             states, parameters, heights = sweep(states, noise)
             return states, (parameters, heights)
 
-        return jax.lax.scan(step, states, gibbs.noise(jax.random.fold_in(key, index), (_WINDOW, chains), hypers, data))
+        def part(states: Any, key: jax.Array) -> tuple[Any, Any]:
+            return jax.lax.scan(step, states, draw_noise(key, length))
+
+        if length == _WINDOW:
+            return part(states, jax.random.fold_in(key, index))
+        states, parts = jax.lax.scan(part, states, jax.random.split(jax.random.fold_in(key, index), _WINDOW // length))
+        return states, jax.tree.map(lambda array: array.reshape(_WINDOW, *array.shape[2:]), parts)
 
     def fill(index: jax.Array, carry: tuple[Any, Any, jax.Array]) -> tuple[Any, Any, jax.Array]:
         states, (parameters, heights) = run_window(index, carry[0])

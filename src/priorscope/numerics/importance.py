@@ -1,4 +1,4 @@
-"""Importance sampling, and the Pareto-k verdict on an approximate posterior (Vehtari et al., 2024)."""
+"""Importance and independence sampling, and the Pareto-k verdict on an approximate posterior (Vehtari et al., 2024)."""
 
 import math
 from typing import Any
@@ -24,6 +24,7 @@ from priorscope.numerics.laplace import Start
 from priorscope.numerics.mixture import Mixture
 
 _PILOT = 2048
+_TRIES, _WARMUP = 3, 16  # of an independence chain: its proposals for each draw, and the draws that it discards
 
 
 def _propose(log_density: LogDensity, proposal: Any, key: jax.Array, count: int, footprint: int) -> Any:
@@ -49,6 +50,33 @@ def adapted_proposal(log_density: LogDensity, start: Start, key: jax.Array, pass
         )
 
     return jax.lax.fori_loop(0, passes, adapt, Mixture.of(start.approximation, start.rival))
+
+
+def sample_independence(
+    log_density: LogDensity, proposal: Mixture, key: jax.Array, shape: tuple[int, int], thin: Any, footprint: int
+) -> Draws:
+    """Metropolis with proposals that ignore where the chain is, so that they are all weighed in one batch."""
+    (chains, draws), length = shape, _WARMUP + shape[1]
+
+    def step(current: tuple[jax.Array, jax.Array], inputs: Any) -> tuple[Any, jax.Array]:
+        for at, ratio, log_uniform in zip(*inputs, strict=True):
+            accepted = ratio - current[1] > log_uniform
+            current = jnp.where(accepted, at, current[0]), jnp.where(accepted, ratio, current[1])
+        return current, current[0]
+
+    def fill(index: jax.Array, carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        (last, ratio, kept), keys = carry, jax.random.split(jax.random.fold_in(key, index))
+        z, ratios = _propose(log_density, proposal, keys[0], length * _TRIES * chains, footprint)
+        grid = chains + jnp.arange(len(z)).reshape(length, _TRIES, chains)
+        inputs = (grid, ratios.reshape(grid.shape), jnp.log(jax.random.uniform(keys[1], grid.shape)))
+        (_, ratio), places = jax.lax.scan(step, (jnp.arange(chains), ratio), inputs)
+        path, count = jnp.concatenate([last, z])[places], index * length + jnp.arange(length)
+        return path[-1], ratio, kept.at[jnp.where(count % thin == 0, count // thin, length)].set(path, mode="drop")
+
+    # A chain starts at its first proposal of positive density; without one it stays NaN, and has failed.
+    empty = jnp.full((length, chains, proposal.parts.mean.shape[-1]), np.nan)
+    kept = jax.lax.fori_loop(0, thin, fill, (empty[0], jnp.full(chains, -np.inf), empty))[2]
+    return probed_draws(log_density, kept[-draws:].swapaxes(0, 1), footprint)
 
 
 def sample_importance(

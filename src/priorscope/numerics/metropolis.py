@@ -1,4 +1,4 @@
-"""blackjax Metropolis samplers: a random walk, independent proposals, and either or HMC within Gibbs."""
+"""blackjax Metropolis samplers: a random walk, alone or with HMC within Gibbs."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,7 +12,6 @@ from jax.scipy.linalg import solve_triangular
 
 from priorscope.numerics.chains import Draws, Effort, LogDensity, probed_draws
 from priorscope.numerics.laplace import Start
-from priorscope.numerics.mixture import Mixture
 
 _WARMUP = 64
 _LEAPFROGS = 6
@@ -43,19 +42,6 @@ def sample_metropolis(
     walk = random_walk.normal_random_walk(log_density, 2.38 / math.sqrt(size) * start.approximation.root)
     states = jax.vmap(walk.init)(start.positions)
     z = _run(lambda keys, states, _: jax.vmap(walk.step)(keys, states)[0], states, key, draws, 2 * size * effort.thin)
-    return probed_draws(log_density, z, footprint)
-
-
-def sample_independence(
-    log_density: LogDensity, proposal: Mixture, start: Start, key: jax.Array, draws: int, effort: Effort, footprint: int
-) -> Draws:
-    """Proposals that ignore where the chain is."""
-    # blackjax asks for the density of a move between two states, given as (from, to).
-    chain = random_walk.irmh_as_top_level_api(
-        log_density, proposal.draw, lambda _, to: proposal.log_density(to.position)
-    )
-    states = jax.vmap(chain.init)(start.positions)
-    z = _run(lambda keys, states, _: jax.vmap(chain.step)(keys, states)[0], states, key, draws, 2 * effort.thin)
     return probed_draws(log_density, z, footprint)
 
 

@@ -85,7 +85,7 @@ class VARDensity(FunctionDensity):
         moved, more = self._family.coordinates.forward(standard, hypers, data)
         return standard | moved, log_jacobian + more
 
-    def _reduced_form(self, z: jax.Array, hypers: Arrays, data: Data) -> Evaluation:
+    def _evaluate_parameters(self, z: jax.Array, hypers: Arrays, data: Data) -> Evaluation:
         parameters, log_jacobian = self._parameters(self.split(z), hypers, data)
         log_prior = self._log_prior(parameters, hypers) + self._log_future(parameters) + log_jacobian
         return Evaluation(log_prior, self._log_likelihood(parameters, data), parameters)
@@ -94,11 +94,11 @@ class VARDensity(FunctionDensity):
         if self._family.coordinates and (log_joint := self._family.coordinates.log_joint):
             standard, log_jacobian = self._constrain(self.split(z), hypers)
             return log_joint(standard, hypers, data) + log_jacobian + self._log_future(standard)
-        log_prior, log_likelihood, _ = self._reduced_form(z, hypers, data)
+        log_prior, log_likelihood, _ = self._evaluate_parameters(z, hypers, data)
         return log_prior + log_likelihood
 
     def _evaluate(self, z: jax.Array, hypers: Arrays, data: Data) -> Evaluation:
-        log_prior, log_likelihood, parameters = self._reduced_form(z, hypers, data)
+        log_prior, log_likelihood, parameters = self._evaluate_parameters(z, hypers, data)
         own = self._family.quantities(parameters, hypers) if self._family.quantities else {}
         structural = quantities(self._sizes, self._structure, parameters, data)
         return Evaluation(log_prior, log_likelihood, parameters | own | structural)
