@@ -187,4 +187,4 @@ _OWN = Law(
     _returns,
     lambda parameters, hypers, rows: jnp.full(rows[0].shape, rows[1]),
 )
-_AHEAD = _OWN._replace(log_terms=UNSCORED, simulate=_later_returns)
+_AHEAD = _OWN._replace(log_terms=UNSCORED, simulate=_later_returns, expect="The mean of later returns is a constant.")

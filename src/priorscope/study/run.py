@@ -81,7 +81,7 @@ def run_study(
 def _analyses(study: Study, rivals: dict[str, Any]) -> dict[str, Callable[..., Any]]:
     """What the study asks for, by heading. Each takes the model, ``seed`` and ``progress``."""
     statistics = study.statistics
-    jacobian = partial(ps.sensitivity, statistics=statistics, precision=study.tolerance / 2)
+    jacobian = partial(ps.sensitivity, statistics=statistics, precision=study.tolerance / 2, draws=study.draws)
     analyses: dict[str, Callable[..., Any]] = {"Sensitivity": jacobian}
     if study.power_scaling:
         analyses["Power scaling"] = partial(ps.power_scaling, statistics=statistics)

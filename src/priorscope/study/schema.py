@@ -28,6 +28,7 @@ class Study:
     title: str | None = None
     seed: int = 0
     tolerance: float = 0.02
+    draws: int | None = None  # for the Jacobian
     statistics: list[str] | None = None
     claims: list[str] = field(default_factory=list)
     explore: int = 0  # steps
@@ -166,6 +167,7 @@ _READERS: dict[str, Any] = {
     "data": _data,
     "title": lambda value, name: expect(value, str, name, "a string"),
     "seed": lambda value, name: whole_number(value, name, 0, 2**63),
+    "draws": lambda value, name: whole_number(value, name, 1, 10**8),
     "tolerance": lambda value, name: between(value, name, 0),
     "statistics": _strings,
     "claims": _strings,

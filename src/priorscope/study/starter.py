@@ -20,10 +20,11 @@ from priorscope.study.schema import Settings, make_study
 _MAX_LISTED = 40  # elements of one hyperparameter
 # Past this many parameters a fit takes seconds, and control variates gain little, so errors fall only with the draws.
 _MANY_PARAMETERS = 2000
+_DRAWS = "draws = 4096  # a fixed effort for the derivatives instead; their errors fall as its root"
 _COSTLY = """\
 #
-# This model has {size:,} parameters, so each fit takes seconds. At first the study asks only for the derivatives, to a
-# coarse tolerance. Uncomment the claims or the region for more: each takes some fifteen fits, and so minutes.
+# This model has {size:,} parameters, so each fit takes seconds. At first the study asks only for the derivatives, from
+# few draws. Uncomment the claims or the region for more: each takes some fifteen fits, and so minutes.
 """
 
 _TEMPLATE = """\
@@ -32,6 +33,7 @@ _TEMPLATE = """\
 title = {title}
 seed = 0
 tolerance = {tolerance}  # the numerical error to aim for, in posterior sds; derivatives aim for half of it
+{draws}
 
 # The results to follow. Without this line: the mean of every parameter. Also sd(q), quantile(q, 0.05), P(q > 0).
 # statistics = [{statistic}]
@@ -81,6 +83,7 @@ def write_starter(
     costly = model.density.size > _MANY_PARAMETERS
     text = _TEMPLATE.format(
         remark=_COSTLY.format(size=model.density.size) if costly else "",
+        draws=_DRAWS if costly else _commented(_DRAWS),
         tolerance=0.1 if costly else 0.02,
         title=_toml(f"Prior robustness: {data_file.stem}"),
         statistic=_toml(f"mean({quantity})"),
