@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -36,6 +37,8 @@ class Gibbs:
         natural coordinates, for Chib's estimate of the evidence. Optional.
     preferred
         False if ``method="auto"`` should take HMC wherever that can serve, as the faster route.
+    direct
+        Whether every sweep is an independent draw from the posterior.
     """
 
     start: Callable[..., Any]
@@ -44,6 +47,14 @@ class Gibbs:
     smooth: bool
     ordinate: Callable[..., jax.Array] | None = None
     preferred: bool = True
+    direct: bool = False
+
+    @classmethod
+    def of_draws(cls, draw: Callable[..., dict[str, jax.Array]], ordinate: Callable[..., jax.Array]) -> "Gibbs":
+        """A sampler of one block. ``draw`` is called as ``noise`` is, and gives the parameters themselves."""
+        return cls(
+            lambda *_: (), draw, lambda state, drawn, *_: (state, drawn, jnp.zeros(())), True, ordinate, True, True
+        )
 
 
 def sample_gibbs(
@@ -54,6 +65,9 @@ def sample_gibbs(
     Every ``thin``-th sweep is kept, after two windows of warm-up at the same thinning.
     """
     sweep = jax.vmap(lambda state, noise: gibbs.sweep(state, noise, hypers, data))
+    if gibbs.direct:
+        drawn = jax.vmap(partial(sweep, ()))(gibbs.noise(key, (chains, draws), hypers, data))[1]
+        return drawn, jnp.zeros((), bool)
     warm_windows, length = 2 * thin, _WINDOW
     draw_noise = jax.jit(lambda key, length: gibbs.noise(key, (length, chains), hypers, data), static_argnums=1)
     if jax.default_backend() == "cpu":
