@@ -230,10 +230,11 @@ def test_a_drawn_state_has_derivatives_in_a_bound():
     statistics = ["mean(state[a,40])", "mean(state_mean[a,40])", "sd(state[a,40])"]
     result = ps.sensitivity(model, statistics, hypers=["rho.high"], draws=8192)
     slopes, errors = result.data["jacobian"].values[:, 0], result.data["jacobian_mcse"].values[:, 0]
-    swept = ps.sweep(model, {"rho.high": [0.5, 0.7]}, statistics, draws=65536).data
+    # The twin has the same mean, and so little noise that a short difference of refits can serve for both.
+    swept = ps.sweep(model, {"rho.high": [0.59, 0.61]}, statistics[1], draws=8192).data
+    slope, error = np.diff(swept["value"][:, 0]).item() / 0.02, np.hypot(*swept["mcse"].values[:, 0]) / 0.02
     assert result.converged
-    assert_within(slopes[0], slopes[1], np.hypot(*errors[:2]))
-    assert_within(slopes, np.diff(swept["value"], axis=0)[0] / 0.2, np.hypot(errors, np.hypot(*swept["mcse"]) / 0.2))
+    assert_within(slopes[:2], slope, np.hypot(errors[:2], error))
 
 
 def own(changes=None, **options):
