@@ -14,7 +14,8 @@ import zoo
 from zoo import assert_within
 
 import priorscope as ps
-from priorscope.engine.drawwise import apply_law
+from priorscope.core.runtime import once
+from priorscope.engine.drawwise import apply_law, mean_error
 from priorscope.study.builtin import built_in_models
 
 slow = pytest.mark.slow
@@ -31,7 +32,12 @@ MODELS = [
     *flexible_models.MODELS,
     *regressions.MODELS,
     *(pytest.param(make, marks=slow) for make in (volatile.volatility, volatile.tvp_var, volatile.var_sv)),
+    pytest.param(volatile.particle_level, marks=slow),
 ]
+# An estimated likelihood has no second sampler and no exact terms, so a model with the same exact one stands in.
+TWINS = {volatile.particle_level: volatile.exact_level}
+# General samplers are unreliable in these heavy-tailed funnels, so Stein's identities test the draws instead.
+FUNNELS = {macro.horseshoe, regressions.MAKERS["linear, horseshoe"]}
 every_model = pytest.mark.parametrize("make", MODELS)
 
 # Each model under its default prior, on data in the given unit.
@@ -90,13 +96,29 @@ def test_its_jacobian_agrees_with_a_saved_sweep(make, tmp_path):
     assert_within(slope["jacobian"], stencil @ found["value"].values, error, truncation, errors=4.5)
 
 
+def assert_steins_identities(model):
+    """Under the density, its gradient has mean zero, and a covariance of -1 with its own coordinate."""
+    fit, (_, hypers, data) = ps.fit(model, draws=8192), model.origin
+    z = fit.source.shown.reshape(-1, model.density.size)
+    gradient = once(jax.vmap(jax.grad(model.density.log_posterior), (0, None, None)))(z, hypers, data)
+    series = np.hstack([gradient, 1 + gradient * (z - z.mean(0))])
+    assert fit.converged
+    assert_within(series.mean(0), 0, mean_error(series), errors=4.5)
+
+
 @every_model
 def test_its_sampler_agrees_with_its_density(make):
+    if make in FUNNELS:
+        assert_steins_identities(make())
+        return
     # A model with no sampler of its own gets HMC, which a random walk then checks.
-    method = "hmc" if make().density.gibbs else "metropolis"
-    # Neither can move indicators, whose draws are then averaged as they are.
-    second = {"estimator": "plain"} if make().density.indicators else {"method": method}
-    own, general = (ps.sensitivity(make(), draws=8192, **options).data for options in ({}, second))
+    density = make().density
+    # Beside a Gibbs sampler that is not the default, the second run is that sampler's.
+    method = "metropolis" if not density.gibbs else "hmc" if density.gibbs.preferred else "gibbs"
+    # No general sampler can move indicators, whose draws are then averaged as they are.
+    second = {"estimator": "plain"} if density.indicators else {"method": method}
+    runs = ((make, {}), (TWINS.get(make, make), second))
+    own, general = (ps.sensitivity(each(), draws=8192, **options).data for each, options in runs)
     assert own["ok"]
     assert general["ok"]
     assert_within(own["value"], general["value"].values, np.hypot(own["mcse"], general["mcse"]), errors=4.5)
@@ -107,8 +129,13 @@ def test_its_sampler_agrees_with_its_density(make):
 @every_model
 def test_its_observations_sum_to_its_likelihood(make):
     model = make()
-    if model.outcomes().dependent:
-        pytest.skip("each term is given all the others")
+    if model.outcomes().dependent or make is regressions.MAKERS["quantile_regression"]:
+        pytest.skip("each term is given all the others, or the likelihood is a working one")
+    if make in TWINS:
+        values = {name: np.full(shape, 0.5) for name, shape in model.density.shapes.items()}
+        estimated, exact = model.filter(values, 100_000), TWINS[make]().smooth(values)
+        assert_within(estimated["log_likelihood"], exact["log_likelihood"].values, estimated["ess"].values ** -0.5)
+        return
     terms = next(apply_law(model, model.outcomes(), "log_terms", model.definition.start[None]))
     np.testing.assert_allclose(terms.sum(), model.density.log_parts(*model.origin)[1], rtol=1e-9)
 

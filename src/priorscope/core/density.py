@@ -55,6 +55,7 @@ class Density(ABC):
     rounded: "Density | None" = None  # the same with its kinks rounded off, on which Newton's steps find the modes
     estimated = False  # whether the likelihood is only a simulated estimate, which no sampler but ``gibbs`` can use
     indicators: Indicators | None = None  # with these, too, only ``gibbs`` can sample, and gradients mean nothing
+    weighed_in_batches = False  # whether independent proposals beat HMC: few parameters, and a dear gradient
     normalised: bool | None = None  # whether the prior's mass is the same at all hyperparameters, if that is known
 
     def __init__(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
@@ -84,7 +85,7 @@ class Density(ABC):
         return jnp.add(*self.prior_and_likelihood(z, hypers, data))
 
     def values(self, z: jax.Array, hypers: Arrays, data: Any, seed: jax.Array) -> Arrays:
-        """Those of ``evaluate``. Latent draws that move with the prior must take the noise of the point ``seed``."""
+        """Every parameter and quantity. Those that are drawn at random take the noise of the point ``seed``."""
         return self.evaluate(z, hypers, data).values
 
     def draw_prior(self, key: jax.Array, hypers: Arrays, data: Any) -> jax.Array:

@@ -244,7 +244,7 @@ class Model:
         )
 
     def values(self, z: jax.Array, hypers: Arrays, data: Any, seed: jax.Array | None = None) -> Arrays:
-        """Every quantity at one unconstrained point. Predictions take the noise of the point ``seed``."""
+        """Every quantity at one unconstrained point. Random ones take the noise of the point ``seed``."""
         seed = z if seed is None else seed
         values = dict(self.density.values(z, hypers, data, seed))
         for name, fn in self.derived:

@@ -7,9 +7,8 @@ from priorscope.core.model import Model
 from priorscope.engine.exact import has_exact_answer
 from priorscope.engine.question import Question
 from priorscope.numerics.chains import Effort
+from priorscope.numerics.laplace import MAX_DENSE
 
-# Past this many parameters, Hessians and dense preconditioners cost more than they save.
-MAX_DENSE = 300
 ESTIMATORS = ("auto", "score", "pathwise", "plain")
 APPROXIMATIONS = ("laplace", "meanfield", "fullrank")
 
@@ -85,6 +84,8 @@ def choose_ladder(model: Model, question: Question, method: str, estimator: str)
         ladder += [Rung("smc", effort) for effort in _EFFORTS["smc"]]
     if method == "auto" and chosen == "hmc":
         ladder += [Rung("nuts", effort) for effort in _EFFORTS["nuts"][1:]]
+        if model.density.weighed_in_batches:
+            ladder[:0] = [Rung("independence", effort) for effort in _EFFORTS["independence"]]
     return tuple(ladder)
 
 
@@ -94,7 +95,7 @@ def next_rung(ladder: tuple[Rung, ...], at: int, *, mixed: bool, agree: bool, ha
     SMC is for chains that disagree. Where a search found two modes there may be more, so it then comes next.
     """
     methods = [rung.method for rung in ladder]
-    if has_rival and methods[at] in ("hmc", "blocks") and "smc" in methods:
+    if has_rival and methods[at] in ("hmc", "blocks", "independence") and "smc" in methods:
         return methods.index("smc")
     if mixed:
         return at

@@ -23,6 +23,7 @@ from priorscope.numerics.volatility_walk import draw_volatility, volatility_nois
 # For each group of coefficients: the hyperparameter of its first value's variance, and its innovations' covariance.
 GROUPS = {"beta": ("k_B", "Q"), "a": ("k_A", "S"), "log_sigma": ("k_sigma", "W")}
 _PASSES = 2  # over the blocks, in a sweep: a draw costs more to store and differentiate than a pass does
+_VOLATILITY_DRAWS = 3  # in a pass: they are cheap, and W is the slowest to mix
 # The first passes find a typical volatility path for the mixture, and are not exact. Every warm-up is longer.
 SETTLING = 48
 
@@ -52,6 +53,7 @@ class Shape(NamedTuple):
     lags: int
     drifting: bool
     horizon: int
+    shocks: tuple[int, ...]  # those to report, by position
     unit_shocks: bool
 
 
@@ -84,14 +86,25 @@ def impacts(a: Any, sigma: jax.Array) -> jax.Array:
     return jax.vmap(solve_lower)(matrices, sigma[:, None] * np.eye(sigma.shape[1]))
 
 
+def by_period(parameters: Arrays) -> Arrays:
+    """The coefficients, with the periods first. In the parameters they come last, as in a label."""
+    constant = {"beta": 2, "a": 1, "log_sigma": 1}  # each group's axes in one period
+    return {
+        name: jnp.moveaxis(parameters[name], -1, 0) if parameters[name].ndim > rank else parameters[name]
+        for name, rank in constant.items()
+        if name in parameters
+    }
+
+
 def fitted(beta: jax.Array, x: jax.Array) -> jax.Array:
     return jnp.sum(beta * x[:, None], axis=-1)
 
 
 def log_terms(parameters: Arrays, data: Data) -> jax.Array:
     """The log density of each period, given the earlier ones."""
-    shocks = structural(parameters.get("a"), data.y - fitted(parameters["beta"], data.x))
-    return log_variance.log_likelihood(shocks**2, 2 * parameters["log_sigma"]).sum(1)
+    paths = by_period(parameters)
+    shocks = structural(paths.get("a"), data.y - fitted(paths["beta"], data.x))
+    return log_variance.log_likelihood(shocks**2, 2 * paths["log_sigma"]).sum(1)
 
 
 class DriftingDensity(NoncentredDensity):
@@ -133,17 +146,17 @@ class DriftingDensity(NoncentredDensity):
         parameters = {}
         for name, path in paths.items():
             units = data.units[name]
-            parameters[name] = units.centre + path.values @ units.root.T
+            parameters[name] = (units.centre + path.values @ units.root.T).T
             if name in self.walks:
                 covariance = (root := units.root @ path.root) @ root.T
                 parameters[GROUPS[name][1]] = covariance[self.walks[name].lower] if name == "a" else covariance
         beta = parameters["beta"]
-        return parameters | {"beta": beta.reshape(*beta.shape[:-1], self.shape.series, -1)}
+        return parameters | {"beta": beta.reshape(self.shape.series, -1, *beta.shape[1:])}
 
     def path(self, name: str, parameters: Arrays, data: Data) -> Path:
         """The inverse of ``natural``, for one group."""
         units = data.units[name]
-        values = (parameters[name].reshape(self.shapes[name]) - units.centre) @ units.inverse.T
+        values = (parameters[name].reshape(self.shapes[name][::-1]).T - units.centre) @ units.inverse.T
         if name not in self.walks:
             return Path(values)
         covariance = parameters[GROUPS[name][1]]
@@ -203,14 +216,16 @@ class DriftingDensity(NoncentredDensity):
         return log_terms(parameters, data)
 
     def quantities(self, parameters: Arrays, data: Data) -> Arrays:
-        beta, a, volatility = parameters["beta"], parameters.get("a"), jnp.exp(parameters["log_sigma"])
-        found = {"volatility": volatility}
+        paths = by_period(parameters)
+        beta, a, volatility = paths["beta"], paths.get("a"), jnp.exp(paths["log_sigma"])
+        found = {"volatility": volatility.T}
         if self.shape.drifting:
             found["drift"] = jnp.sqrt(self.path("beta", parameters, data).values.var(0).mean())
             beta, a = beta[data.dates], None if a is None else a[data.dates]
         sizes = jnp.ones_like(volatility) if self.shape.unit_shocks else volatility
         respond = jax.vmap(impulse_responses, (0 if self.shape.drifting else None, 0, None), -1)
-        return found | {"irf": respond(beta[..., :-1], impacts(a, sizes[data.dates]), self.shape.horizon)}
+        impact = impacts(a, sizes[data.dates])[..., np.array(self.shape.shocks)]
+        return found | {"irf": respond(beta[..., :-1], impact, self.shape.horizon)}
 
     def _start(self, chain: jax.Array, hypers: Arrays, data: Data) -> State:
         paths = {name: Path(jnp.zeros(self.shapes[name])) for name in self.groups}
@@ -225,14 +240,18 @@ class DriftingDensity(NoncentredDensity):
     def _noise(self, key: jax.Array, shape: tuple[int, ...], hypers: Arrays, data: Data) -> Any:
         (chi_key, volatility_key, *keys), shape = jax.random.split(key, 2 + len(self.groups)), (*shape, _PASSES)
         # One call serves all groups, as each takes a second to compile.
-        freedoms = [group.noise_freedom(self._prior(name, hypers)) for name, group in self.groups.items()]
-        edges = np.cumsum(list(map(len, freedoms)))
-        chi_squared = 2 * jax.random.gamma(chi_key, jnp.concatenate(freedoms) / 2, (*shape, edges[-1]))
+        freedoms = {name: group.noise_freedom(self._prior(name, hypers)) for name, group in self.groups.items()}
+        freedoms["log_sigma"] = jnp.tile(freedoms["log_sigma"], (_VOLATILITY_DRAWS, 1))
+        edges, flat = (
+            np.cumsum([own.size for own in freedoms.values()]),
+            jnp.hstack([*map(jnp.ravel, freedoms.values())]),
+        )
+        chi_squared = jnp.split(2 * jax.random.gamma(chi_key, flat / 2, (*shape, edges[-1])), edges[:-1], -1)
         noise = {
-            name: self.groups[name].noise(key, own, self.shape.series - (name == "a"))
-            for name, key, own in zip(self.groups, keys, jnp.split(chi_squared, edges[:-1], -1), strict=True)
+            name: group.noise(key, own.reshape(shape + freedoms[name].shape), self.shape.series - (name == "a"))
+            for (name, group), key, own in zip(self.groups.items(), keys, chi_squared, strict=True)
         }
-        extra = volatility_noise(volatility_key, shape, self.walks["log_sigma"])
+        extra = volatility_noise(volatility_key, (*shape, _VOLATILITY_DRAWS), self.walks["log_sigma"])
         return noise | {"log_sigma": (noise["log_sigma"], extra)}
 
     def _sweep(self, state: State, noise: Any, hypers: Arrays, data: Data) -> tuple[State, Arrays, jax.Array]:
@@ -263,7 +282,11 @@ class DriftingDensity(NoncentredDensity):
         squares = (structural(a(), residuals) * jnp.exp(-units["log_sigma"].centre)) ** 2
         mixture, settled = log_variance.Mixture.near(squares, state.anchor), state.age >= SETTLING
         walk, prior = self.walks["log_sigma"], self._prior("log_sigma", hypers)
-        paths["log_sigma"] = draw_volatility(walk, prior, paths["log_sigma"], mixture, noise["log_sigma"], settled)
+        paths["log_sigma"] = jax.lax.scan(
+            lambda path, noise: (draw_volatility(walk, prior, path, mixture, noise, settled), None),
+            paths["log_sigma"],
+            noise["log_sigma"],
+        )[0]
 
         rate = jnp.where(settled, 0.0, 1 / jnp.maximum(state.age - SETTLING / 2, 2.0))
         return State(paths, state.anchor + rate * (2 * paths["log_sigma"].values - state.anchor), state.age + 1)

@@ -6,15 +6,13 @@ from typing import Any
 import numpy as np
 
 from priorscope.core.labels import choose
-from priorscope.plots.bands import band_caption, fan, finish, pooled_draws
 from priorscope.plots.canvas import GREY, Plot, open_frame, panels, plain
-
-_LARGE = "A fit leaves out a very large array, so fewer points or draws may help."
+from priorscope.plots.fans import band_caption, fan, finish, pooled
 
 
 def plot_curves(fit: Any, smooth: str | Iterable[str] | None = None, bands: Sequence[float] = (0.68, 0.95)) -> Plot:
     """A panel for each named curve of an additive model, by default all, with pointwise bands."""
-    draws = pooled_draws(fit, "curve", f"Fit a model from ps.models.additive. {_LARGE}")
+    draws = pooled(fit, "curve")
     owners, values = np.array([str(label).rsplit(",", 1) for label in draws[draws.dims[0]].values]).T
     names = list(dict.fromkeys(owners.tolist()))
     if not (shown := [names[at] for at in choose(smooth, names, "smooth column")]):
@@ -30,7 +28,7 @@ def plot_curves(fit: Any, smooth: str | Iterable[str] | None = None, bands: Sequ
 
 def plot_density(fit: Any, observed: Any = None, bands: Sequence[float] = (0.68, 0.95)) -> Plot:
     """A mixture's density at its terms' means, with pointwise bands, over a histogram of any ``observed`` values."""
-    draws = pooled_draws(fit, "density", f"Fit a model from ps.models.mixture. {_LARGE}")
+    draws = pooled(fit, "density")
     figure, (axes,) = panels(1, 6.0, 3.6)
     if observed is not None:
         values = np.ravel(observed).astype(float)

@@ -31,7 +31,7 @@ class VARDensity(FunctionDensity):
 
     def __init__(self, sizes: Sizes, family: Family, structure: Structure) -> None:
         self._sizes, self._family, self._structure = sizes, family, structure
-        self._future = {"future_shock": (structure.steps, sizes.series)} if structure.steps else {}
+        self._future = {"future_shock": (sizes.series, structure.steps)} if structure.steps else {}
         shapes = {"beta": (sizes.series, sizes.regressors), "Sigma": (sizes.series * (sizes.series + 1) // 2,)}
 
         def spreads(hypers: Arrays) -> Arrays:
@@ -96,7 +96,7 @@ class VARDensity(FunctionDensity):
         moved, more = self._family.coordinates.forward(standard, hypers, data)
         return standard | moved, log_jacobian + more
 
-    def _reduced_form(self, z: jax.Array, hypers: Arrays, data: Data) -> Evaluation:
+    def _evaluate_parameters(self, z: jax.Array, hypers: Arrays, data: Data) -> Evaluation:
         parameters, log_jacobian = self._parameters(self.split(z), hypers, data)
         log_prior = self._log_prior(parameters, hypers) + self._log_future(parameters) + log_jacobian
         return Evaluation(log_prior, self._log_likelihood(parameters, data), parameters)
@@ -105,11 +105,11 @@ class VARDensity(FunctionDensity):
         if self._family.coordinates and (log_joint := self._family.coordinates.log_joint):
             standard, log_jacobian = self._constrain(self.split(z), hypers)
             return log_joint(standard, hypers, data) + log_jacobian + self._log_future(standard)
-        log_prior, log_likelihood, _ = self._reduced_form(z, hypers, data)
+        log_prior, log_likelihood, _ = self._evaluate_parameters(z, hypers, data)
         return log_prior + log_likelihood
 
     def _evaluate(self, z: jax.Array, hypers: Arrays, data: Data) -> Evaluation:
-        log_prior, log_likelihood, parameters = self._reduced_form(z, hypers, data)
+        log_prior, log_likelihood, parameters = self._evaluate_parameters(z, hypers, data)
         own = self._family.quantities(parameters, hypers) if self._family.quantities else {}
         structural = quantities(self._sizes, self._structure, parameters, data)
         return Evaluation(log_prior, log_likelihood, parameters | own | structural)
