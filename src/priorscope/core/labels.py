@@ -164,6 +164,10 @@ def resolve(label: str, blocks: Mapping[str, Block], kind: str) -> tuple[Block, 
         flat_index = block.locate([_unquote(part) for part in split_commas(text[opening[-1] + 1 : -1])])
         if flat_index is not None:
             return block, flat_index
+        # A formula's terms are respaced when it is read.
+        for at in block.distinct:
+            if block.label(at).replace(" ", "") == text.replace(" ", ""):
+                return block, int(at)
         raise unknown(kind, label, map(block.label, block.distinct))
     entries = (block.label(at) for block in blocks.values() if block.axes for at in block.distinct[:200])
     raise unknown(kind, label, itertools.chain(blocks, entries))

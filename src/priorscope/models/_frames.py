@@ -104,6 +104,7 @@ def read_formula(formula: str, frame: pd.DataFrame) -> Equation:
         ):
             if name in frame.columns or not _is_in_call(name, formula):
                 _refuse_numbers_as_text(checked_column(frame, str(name)), formula)
+                _refuse_bare_dates(frame[name], formula)
         with np.errstate(all="ignore"):
             response, design = model_matrix(formula, _without_overflow(frame, formula), na_action="ignore", context={})
     except (FormulaicError, SyntaxError, LookupError) as error:
@@ -145,7 +146,12 @@ def row_names(index: pd.Index) -> Sequence[str] | range:
 
 
 def _without_overflow(frame: pd.DataFrame, formula: str) -> pd.DataFrame:
-    """Integer columns as floats, so that their products cannot wrap around; categories keep their names."""
+    """Integer columns as floats, so that their products cannot wrap around; categories keep their names.
+
+    Nullable text becomes plain text, which formulaic would otherwise take for numbers.
+    """
+    texts = (name for name, kind in frame.dtypes.items() if kind != object and pd.api.types.is_string_dtype(kind))
+    frame = frame.astype(dict.fromkeys(texts, object))
     categories = " ".join(re.findall(r"\bC\((.*?)\)", formula))
     used = (name for name in frame.select_dtypes("integer") if str(name) in formula)
     return frame.astype(
@@ -156,6 +162,15 @@ def _without_overflow(frame: pd.DataFrame, formula: str) -> pd.DataFrame:
 def _is_in_call(name: str, formula: str) -> bool:
     """Whether formulaic's "variable" may be a function or an attribute, which it resolves by itself."""
     return "." in name or f"{name}(" in formula
+
+
+def _refuse_bare_dates(column: pd.Series, formula: str) -> None:
+    is_date = column.dtype.kind in "mM" or isinstance(column.dtype, pd.PeriodDtype)
+    if is_date and re.search(rf"[~+*:]\s*`?{re.escape(str(column.name))}`?\s*($|[-+*:])", formula):
+        raise ValueError(
+            f"Column {column.name!r} holds dates. For a trend, add a column of numbers, such as the years; "
+            f"for a dummy at each date, write C({column.name})."
+        )
 
 
 def _refuse_numbers_as_text(column: pd.Series, formula: str) -> None:

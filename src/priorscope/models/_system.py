@@ -20,6 +20,7 @@ from priorscope.numerics.small import cholesky, solve_lower, solve_upper
 from priorscope.numerics.variates import gamma
 
 MAX_DESIGN_ENTRIES = 2**26
+_COLLINEAR = 3e-14  # a smaller share of the cross-products is too near their rounding error to be sampled
 
 Unpack = Callable[[Arrays], tuple[jax.Array, jax.Array]]  # a model's parameters -> (φ, Σ)
 
@@ -103,7 +104,27 @@ def is_constant(x: np.ndarray) -> np.ndarray:
 
 
 def coefficient_prior(x: np.ndarray, centre: float, unit: Any, reach: float) -> tuple[np.ndarray, np.ndarray]:
-    """The same for an index around ``centre``, which one sd of a regressor may move by ``reach`` times ``unit``."""
+    """The same for an index around ``centre``, which one sd of a regressor may move by ``reach`` times ``unit``.
+
+    Terms that nearly cancel, as a year and its square do, need larger coefficients for that, and get more room.
+    """
+    loc, scale = termwise_prior(x, centre, unit, reach)
+    unit = unit if is_constant(x).any() else np.hypot(unit, centre)
+    return loc, np.maximum(scale, reach / 4 * unit * _largest_coefficients(x))
+
+
+def _largest_coefficients(x: np.ndarray) -> np.ndarray:
+    """The largest that each can be in an index of mean square 1, leaving out directions that are lost in rounding."""
+    if len(x) <= x.shape[1]:
+        return np.zeros(x.shape[1])
+    gram = x.T @ x / len(x)
+    sizes = np.where(np.diag(gram) > 0, np.sqrt(np.diag(gram)), 1.0)
+    inverse = np.linalg.pinv(gram / np.outer(sizes, sizes), rcond=_COLLINEAR, hermitian=True)
+    return np.sqrt(np.diag(inverse).clip(0)) / sizes
+
+
+def termwise_prior(x: np.ndarray, centre: float, unit: Any, reach: float) -> tuple[np.ndarray, np.ndarray]:
+    """As ``coefficient_prior``, with each slope judged by its own regressor's sd alone."""
     constant, loc = is_constant(x), np.zeros(x.shape[1])
     if not constant.any():
         return loc, reach * np.hypot(unit, centre) / spread(x)

@@ -29,6 +29,7 @@ class Sample(NamedTuple):
     index: pd.Index
     rows: Rows
     read: Callable[[pd.DataFrame], Rows]
+    expand: Callable[[pd.DataFrame], pd.DataFrame] = lambda frame: frame  # to one row for each observation
 
 
 def rough_fit(y: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
@@ -75,7 +76,7 @@ def sample_outcomes(law: Law, sample: Sample, first_axes: tuple[Any, ...] = ()) 
     """With ``first_axes``, the law gives that many outcomes for each row."""
 
     def outcomes(new: Any) -> Outcomes:
-        frame = None if new is None else as_frame(new)
+        frame = None if new is None else sample.expand(as_frame(new))
         rows = sample.rows if frame is None else sample.read(frame)
         block = Block(sample.response, (*first_axes, row_names(sample.index if frame is None else frame.index)))
         if rows.y is None:

@@ -1,6 +1,6 @@
 """A response that is a category, and rows that stand for several observations."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,6 +82,11 @@ def _levels(column: pd.Series, given: Any, binary: bool) -> tuple[Any, ...]:
 
 def _spelling(column: pd.Series) -> pd.Series:
     return column.astype(str).str.casefold()
+
+
+def repeat_new_rows(counts: str | None) -> Callable[[pd.DataFrame], pd.DataFrame]:
+    """New rows without the column of counts stand for one observation each."""
+    return lambda frame: repeat_rows(frame, counts if counts in frame else None)
 
 
 def repeat_rows(frame: pd.DataFrame, counts: str | None) -> pd.DataFrame:

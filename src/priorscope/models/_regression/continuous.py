@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from priorscope.core.checks import between, whole_number
 from priorscope.core.hypers import POSITIVE
@@ -28,6 +29,7 @@ from priorscope.models._regression.response import Data, Piece, Rows
 from priorscope.models._variances import Variance
 
 MAX_ORDER = 52
+_STEPS = 5
 
 
 class ErrorOptions(NamedTuple):
@@ -53,6 +55,8 @@ def read_structure(options: ErrorOptions, equation: Equation, frame: pd.DataFram
         raise unknown("errors", options.errors, ["normal", "student"])
     if options.df is not None and options.errors != "student":
         raise ValueError("df belongs to errors='student'.")
+    if options.variance_form != "exponential" and options.variance_formula is None:
+        raise ValueError("variance_form needs a variance_formula, such as 'x1 + x2'.")
     fields: dict[str, Any] = {"variance": Variance(options.scale_prior), "student": options.errors == "student"}
     pieces, order = [], whole_number(options.ar, "ar", 0, MAX_ORDER)
     constants = {} if options.df is None else {"df": np.array(between(options.df, "df", 0))}
@@ -102,7 +106,7 @@ def _skedastic(options: ErrorOptions, frame: pd.DataFrame) -> tuple[Skedastic, P
     laws = [f"{normal_law('alpha')}; the errors' scale is multiplied by {law}"]
     piece = Piece([alpha], normal_prior(alpha, 0.0, scale), laws, {"alpha": np.zeros(kept.sum())})
     part = Skedastic(int(kept.sum()), options.variance_form)
-    return part, piece, lambda new: (terms.x if new is frame else terms.encode(terms.specs[1], new))[:, kept] - centre
+    return part, piece, lambda new: terms.encode(terms.specs[1], new)[:, kept] - centre
 
 
 def _autoregression(order: int, frame: pd.DataFrame) -> Piece:
@@ -121,6 +125,31 @@ def variance_piece(variance: Variance, typical: float) -> Piece:
     return Piece(variance.blocks(), variance.defaults(typical), [variance.law], {variance.name: np.array(typical)})
 
 
+def typical_variance(errors: Errors, residuals: np.ndarray, x: np.ndarray, variance: float) -> float:
+    """About what sigma2 is, from the weighted rows' least-squares ``residuals`` and their ``variance``.
+
+    That variance can be far too large: it includes what the errors' past predicts, and the widest rows rule it.
+    """
+    order, robust = errors.partials.order if errors.partials else 0, errors.student or errors.skedastic is not None
+    if not (order or robust) or len(x) - order < 2 * (x.shape[1] + order):
+        return variance
+    count, phi, root, least = x.shape[1], np.zeros(order), np.ones(len(x) - order), variance
+    # Gauss-Newton steps in beta and the autoregression, with less weight on rows far from the last fit.
+    for _ in range(_STEPS):
+        filtered = x[order:] - sum(phi[lag - 1] * x[order - lag : -lag] for lag in range(1, order + 1))
+        design = np.column_stack([filtered, *(residuals[order - lag : -lag] for lag in range(1, order + 1))])
+        step, found, _ = rough_fit(residuals[order:] * root, design * root[:, None])
+        if robust:
+            sizes = np.abs(residuals[order:] - design @ step)
+            # A fit can make as many residuals vanish as it has terms.
+            found = float(np.median(np.sort(sizes)[len(step) - 1 :]) / ndtri(0.75)) ** 2
+            if found <= 1e-20 * variance:
+                break
+            root = 1 / np.sqrt(1 + sizes**2 / (4 * found))
+        residuals, phi, least = residuals - x @ step[:count], step[count:], min(least, found)
+    return least
+
+
 def compressed(data: Data, exact: np.ndarray) -> Data:
     """``data`` with the ``exact`` rows, which have plain normal errors, as sufficient statistics."""
     rows = data.rows
@@ -130,11 +159,13 @@ def compressed(data: Data, exact: np.ndarray) -> Data:
     return data._replace(rows=rest, system=system)
 
 
-def rough_data(rows: Rows, start: Mapping[str, Any]) -> Data:
-    """The rows with a least-squares fit."""
+def rough_data(rows: Rows, start: Mapping[str, Any], errors: Errors | None = None) -> Data:
+    """The rows with a least-squares fit, and a variance that suits any ``errors``."""
     root = 1.0 if rows.weights is None else np.sqrt(rows.weights)
     x = (rows.x.T * root).T
     beta, variance, knees = rough_fit(rows.y * root, x)
+    if errors:
+        variance = typical_variance(errors, rows.y * root - x @ beta, x, variance)
     return Data(rows, {**start, "beta": beta, "sigma2": np.array(variance)}, x.T @ x, knees=knees)
 
 
@@ -158,7 +189,8 @@ def linear_with_options(
     prior: Any,
 ) -> Model:
     fields, sample, own = read_structure(options, equation, frame)
-    errors, data = Errors(**fields, conjugate=conjugate), rough_data(sample.rows, own.start)
+    errors = Errors(**fields, conjugate=conjugate)
+    data = rough_data(sample.rows, own.start, errors)
     if conjugate and not errors.variance.is_conjugate:
         raise ValueError("conjugate=True needs scale_prior='inverse_gamma'.")
     index = Index(equation.y.mean(), _system.spread(equation.y), 10.0)

@@ -40,10 +40,18 @@ def read_inequalities(restrictions: Any, terms: Sequence[str]) -> list[Inequalit
     return sorted(found.values(), key=lambda inequality: inequality.side == "high")
 
 
+def _spaced(tokens: Sequence[str]) -> str:
+    """A pattern for the tokens with any spaces between them, and at least one between two words."""
+    gaps = (r"\s+" if (one[-1] + other[0]).isalnum() else r"\s*" for one, other in itertools.pairwise(tokens))
+    return "".join(gap + re.escape(token) for gap, token in zip(["", *gaps], tokens, strict=True))
+
+
 def _linear(text: str, terms: Sequence[str]) -> np.ndarray:
     """The weight of each term in a linear expression, and then its constant. The text is parsed, never run."""
-    names = "|".join(map(re.escape, sorted(terms, key=len, reverse=True)))
-    plain = re.sub(rf"`?(?<![\w.])({names})(?![\w.(])`?", lambda found: f"_{terms.index(found[1])}", text)
+    # A formula's terms are respaced when it is read, so spaces around their symbols do not count.
+    tokens = {at: re.findall(r"[\w.]+|\S", term) for at, term in sorted(enumerate(terms), key=lambda t: -len(t[1]))}
+    names = "|".join(f"(?P<_{at}>{_spaced(each)})" for at, each in tokens.items())
+    plain = re.sub(rf"`?(?<![\w.])(?:{names})(?![\w.(])`?", lambda found: str(found.lastgroup), text)
     units = dict(zip([*(f"_{at}" for at in range(len(terms))), ""], np.eye(len(terms) + 1), strict=True))
 
     def value(node: ast.expr) -> np.ndarray:

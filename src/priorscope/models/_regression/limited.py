@@ -23,7 +23,7 @@ from priorscope.models._regression.build import (
     rough_fit,
     sample_outcomes,
 )
-from priorscope.models._regression.categories import read_categories, repeat_rows
+from priorscope.models._regression.categories import read_categories, repeat_new_rows, repeat_rows
 from priorscope.models._regression.continuous import compressed, rough_data, variance_piece
 from priorscope.models._regression.discrete import Cuts, Logit, Ordered, Probit
 from priorscope.models._regression.effects import read_effects
@@ -61,9 +61,7 @@ def probit(
         Whether ``marginal_effect[<variable>]``, the average effect on the probability, is a quantity.
     """
     choice = Choice(coefficient_prior, unshrunk, restrictions)
-    return _binary(
-        Probit(), 1.0, formula, repeat_rows(as_frame(data), counts), categories, choice, marginal_effects, prior
-    )
+    return _binary(Probit(), 1.0, formula, data, counts, categories, choice, marginal_effects, prior)
 
 
 def logit(
@@ -79,17 +77,18 @@ def logit(
     marginal_effects: bool = True,
 ) -> Model:
     """A binary response whose log odds are ``x'beta``. The prior and the arguments are as for ``probit``."""
-    choice, frame = Choice(coefficient_prior, unshrunk, restrictions), repeat_rows(as_frame(data), counts)
-    return _binary(Logit(), math.pi / math.sqrt(3), formula, frame, categories, choice, marginal_effects, prior)
+    choice = Choice(coefficient_prior, unshrunk, restrictions)
+    return _binary(Logit(), math.pi / math.sqrt(3), formula, data, counts, categories, choice, marginal_effects, prior)
 
 
 def _binary(
-    link: Response, sd: float, formula: str, frame: pd.DataFrame, given: Any, choice: Choice, effects: bool, prior: Any
+    link: Response, sd: float, formula: str, table: Any, counts: str | None, given: Any, choice: Choice, effects: bool, prior: Any
 ) -> Model:
+    frame = repeat_rows(as_frame(table), counts)
     equation, categories = read_categories(formula, frame, given, binary=True)
     rows, (beta, _, knees) = Rows(equation.y, equation.x, {}), rough_fit(2.5 * sd * (equation.y - 0.5), equation.x)
     data = Data(rows, {"beta": beta}, rows.x.T @ rows.x, knees=knees)
-    sample = Sample(equation.response, frame.index, rows, lambda new: Rows(*categories.at(equation, new), {}))
+    sample = Sample(equation.response, frame.index, rows, lambda new: Rows(*categories.at(equation, new), {}), repeat_new_rows(counts))
     title = f"{type(link).__name__.lower()} model {formula}, for P({equation.response} = {categories.names[1]})"
     shown = _effects(effects, equation, frame)
     return _finish(title, link, Piece.join(), equation, Index(0.0, sd, _REACH), data, sample, choice, shown, prior)
@@ -152,7 +151,7 @@ def ordered_probit(
         equation,
         Index(0.0, 1.0, _REACH),
         Data(own, {"beta": beta} | start, own.x.T @ own.x, knees=knees),
-        Sample(whole.response, frame.index, own, lambda new: rows(*levels.at(whole, new))),
+        Sample(whole.response, frame.index, own, lambda new: rows(*levels.at(whole, new)), repeat_new_rows(counts)),
         Choice(coefficient_prior, unshrunk, restrictions),
         shown,
         prior,

@@ -18,7 +18,7 @@ from priorscope.models._families import Priors, PriorSpace, overridden, read_pri
 from priorscope.models._frames import as_frame, read_formula, refuse_rows
 from priorscope.models._parts import Part
 from priorscope.models._regression.build import build, regression_density, regression_law, sample_outcomes
-from priorscope.models._regression.continuous import ErrorOptions, read_structure, variance_piece
+from priorscope.models._regression.continuous import ErrorOptions, read_structure, typical_variance, variance_piece
 from priorscope.models._regression.errors import Errors
 from priorscope.models._regression.response import Data, Piece, Rows
 
@@ -135,7 +135,7 @@ def nonlinear_regression(
 
 
 def _least_squares(response: Nonlinear, guess: dict[str, Any], rows: Rows) -> tuple[Any, Any, float]:
-    """The fit; for each parameter, a change that would move the mean by ten of y's sds; and the residual variance."""
+    """The fit; for each parameter, a change that would move the mean by ten of y's sds; and a typical sigma2."""
     from scipy.optimize import least_squares
 
     root = np.sqrt(np.ones(len(rows.y)) if rows.weights is None else rows.weights)
@@ -168,4 +168,7 @@ def _least_squares(response: Nonlinear, guess: dict[str, Any], rows: Rows) -> tu
         if not rate.all():
             raise ValueError(f"The mean does not change with {name!r}. Leave it out of init, or start it elsewhere.")
     misfit = 2 * found.cost / max(len(rows.y) - len(first), 1)
-    return named(found.x), named(10 * spread / rates), float(unit**2 * (misfit if misfit > 1e-12 else 1.0))
+    variance = float(unit**2 * (misfit if misfit > 1e-12 else 1.0))
+    if misfit > 1e-12:
+        variance = typical_variance(response, unit * found.fun, found.jac, variance)
+    return named(found.x), named(10 * spread / rates), variance

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from priorscope.core.hypers import POSITIVE, REAL, Domain
-from priorscope.core.labels import Block, unknown
+from priorscope.core.labels import Block, choose, unknown
 from priorscope.core.runtime import once
 from priorscope.models import _system
 from priorscope.models._assemble import Default, normal_law, normal_prior
@@ -51,7 +51,7 @@ def coefficient_piece(
     if choice.coefficient_prior != "normal":
         if conjugate or len(choice.restrictions):
             raise ValueError("conjugate=True and restrictions need coefficient_prior='normal'.")
-        return _shrunk(choice, beta, x, loc, scale, index.reach, data)
+        return _shrunk(choice, beta, x, loc, scale, index, data)
     if len(choice.unshrunk):
         raise ValueError("unshrunk has a meaning only with a coefficient_prior that shrinks, such as 'horseshoe'.")
     defaults = normal_prior(beta, loc, scale / np.sqrt(data.start["sigma2"]) if conjugate else scale)
@@ -63,20 +63,17 @@ def coefficient_piece(
 
 
 def _shrunk(
-    choice: Choice, beta: Block, x: np.ndarray, loc: np.ndarray, scale: np.ndarray, reach: float, data: Data
+    choice: Choice, beta: Block, x: np.ndarray, loc: np.ndarray, scale: np.ndarray, index: Index, data: Data
 ) -> tuple[Coefficients, Piece]:
-    terms, unshrunk = (
-        list(map(str, beta.axes[0])),
-        [choice.unshrunk] if isinstance(choice.unshrunk, str) else choice.unshrunk,
-    )
-    for name in set(unshrunk) - set(terms):
-        raise unknown("term in unshrunk:", name, terms)
-    spared = _system.is_constant(x) | np.isin(terms, list(unshrunk))
+    terms, unshrunk = list(map(str, beta.axes[0])), choice.unshrunk
+    spared = _system.is_constant(x)
+    spared[choose(unshrunk, terms, "term in unshrunk:") if len(unshrunk) else []] = True
     if spared.all():
         raise ValueError(f"coefficient_prior={choice.coefficient_prior!r} has no term to shrink.")
     places, (kind, own_defaults) = np.flatnonzero(~spared), _SHRINKAGE[choice.coefficient_prior]
     shrinkage, axes = kind((len(places),)), (tuple(terms[at] for at in places),)
-    defaults = [(Block("beta.scale", beta.axes), POSITIVE, np.where(spared, scale, scale / reach)), *own_defaults]
+    scale = np.where(spared, scale, _system.termwise_prior(x, index.centre, index.unit, 1.0)[1])
+    defaults = [(Block("beta.scale", beta.axes), POSITIVE, scale), *own_defaults]
     laws = [f"beta ~ {shrinkage.law}, independently"]
     if spared.any():
         names = tuple(terms[at] for at in np.flatnonzero(spared))

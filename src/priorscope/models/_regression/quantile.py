@@ -23,7 +23,7 @@ from priorscope.models._regression.continuous import rough_data, variance_piece
 from priorscope.models._regression.priors import Choice, Index, coefficient_piece
 from priorscope.models._regression.response import Data, Piece, Response, Rows, Working
 from priorscope.models._regression.sampler import regression_gibbs
-from priorscope.models._regression.sandwich import calibrate
+from priorscope.models._regression.sandwich import calibrate, check_loss
 from priorscope.models._variances import Variance
 from priorscope.numerics.gibbs import Gibbs
 from priorscope.numerics.variates import mixing_variance
@@ -46,16 +46,16 @@ class AsymmetricLaplace(Response):
             beta = rows.constants["fit"] + rows.constants["stretch"] @ (beta - rows.constants["fit"])
         return rows.y - rows.x @ beta
 
-    def _log_terms(self, residuals: jax.Array, sigma: jax.Array, level: jax.Array) -> jax.Array:
-        return jnp.log(level * (1 - level) / sigma) - residuals * (level - (residuals < 0)) / sigma
+    def _loss(self, residuals: jax.Array, rows: Rows) -> jax.Array:
+        return check_loss(residuals, rows.constants["level"]) - rows.constants["excess"]
 
     def log_terms(self, parameters: Arrays, index: jax.Array, rows: Rows) -> jax.Array:
-        return self._log_terms(rows.y - index, parameters["sigma"], rows.constants["level"])
+        residuals, sigma, level = rows.y - index, parameters["sigma"], rows.constants["level"]
+        return jnp.log(level * (1 - level) / sigma) - residuals * (level - (residuals < 0)) / sigma
 
     def log_likelihood(self, parameters: Arrays, data: Data) -> jax.Array:
-        return self._log_terms(
-            self._residuals(parameters, data), parameters["sigma"], data.rows.constants["level"]
-        ).sum()
+        residuals, sigma, level = self._residuals(parameters, data), parameters["sigma"], data.rows.constants["level"]
+        return len(residuals) * jnp.log(level * (1 - level) / sigma) - self._loss(residuals, data.rows) / sigma
 
     def rounded_likelihood(self, parameters: Arrays, data: Data) -> jax.Array:
         """With each row's kink spread over about the uncertainty of its fit."""
@@ -65,7 +65,7 @@ class AsymmetricLaplace(Response):
             data.start["sigma"] * jnp.sqrt(count / rows / (level * (1 - level))),
         )
         loss = level * residuals + width * jax.nn.softplus(-residuals / width)
-        return -rows * jnp.log(sigma) - jnp.sum(loss) / sigma
+        return -rows * jnp.log(sigma) - (jnp.sum(loss) - data.rows.constants["excess"]) / sigma
 
     def simulate(self, key: jax.Array, parameters: Arrays, index: jax.Array, rows: Rows) -> jax.Array:
         (up, down), level = jax.random.exponential(key, (2, *index.shape)), rows.constants["level"]
@@ -81,7 +81,7 @@ class AsymmetricLaplace(Response):
     def condition(self, parameters: Arrays, noise: Any, hypers: Arrays, data: Data) -> tuple[Arrays, Working]:
         # The scale is drawn with the mixing variables of Kozumi and Kobayashi (2011) integrated out.
         x, level, residuals = data.rows.x, data.rows.constants["level"], self._residuals(parameters, data)
-        loss = residuals @ (level - (residuals < 0))
+        loss = self._loss(residuals, data.rows)
         sigma = _SCALE.update(parameters["sigma"], 2 * len(x), 2 * loss, noise[1], hypers)
         first, second = jax.random.uniform(noise[0], (2, len(x)), minval=2.0**-60)
         normal = jax.scipy.special.ndtri(first)
@@ -135,12 +135,12 @@ def quantile_regression(
     rough, choice = rough_data(Rows(equation.y, equation.x, {}), {}), Choice(coefficient_prior, unshrunk, restrictions)
     pieces, constants = [], []
     for level in levels:
-        own: dict[str, Any] = {"level": np.array(level)}
+        own: dict[str, Any] = {"level": np.array(level), "excess": 0.0}
         residuals = equation.y - equation.x @ rough.start["beta"]
         sigma = np.sqrt(rough.start["sigma2"]) * level * (1 - level)
         if flag(sandwich, "sandwich"):
             _require_fit(equation, residuals, level)
-            own["fit"], own["stretch"], sigma = calibrate(equation.y, equation.x, level)
+            own["fit"], own["stretch"], sigma, own["excess"] = calibrate(equation.y, equation.x, level)
         index = Index(np.quantile(equation.y, level), _system.spread(equation.y), 10.0)
         start = {"beta": own.get("fit", rough.start["beta"])}
         coefficients, piece = coefficient_piece(choice, equation.terms, equation.x, index, rough._replace(start=start))

@@ -45,6 +45,16 @@ class Restricted(Coefficients):
     def _intervals(self) -> Intervals:
         return eliminate(self._matrix)
 
+    @cached_property
+    def _combinations(self) -> tuple[np.ndarray, np.ndarray]:
+        """The distinct ones, and which of them each bound belongs to."""
+        combinations, owner = np.unique(np.array(self.low + self.high), axis=0, return_inverse=True)
+        return combinations, owner.ravel()
+
+    @property
+    def _is_disjoint(self) -> bool:
+        return bool(np.count_nonzero(self._combinations[0], axis=0).max() == 1)
+
     def _bounds(self, hypers: Arrays) -> jax.Array:
         return self._signs * jnp.concatenate([hypers[name] for name in ("beta.low", "beta.high") if name in hypers])
 
@@ -78,13 +88,17 @@ class Restricted(Coefficients):
         bend = _log_share((beta[places] - low) / knee) - _log_share((high - beta[places]) / knee)
         return {"beta": beta.at[places].add(knee * bend)}
 
+    def _standard_ends(self, loc: jax.Array, scale: jax.Array, hypers: Arrays) -> tuple[jax.Array, jax.Array]:
+        """Each distinct combination's bounds, in sds from its uncut prior's mean."""
+        combinations, owner = self._combinations
+        gaps = (self._bounds(hypers) - self._matrix @ loc) / jnp.sqrt(self._matrix**2 @ scale**2)
+        ends = jnp.full((2, len(combinations)), -_NO_LIMIT).at[(self._signs < 0) * 1, owner].set(gaps)
+        return ends[0], -ends[1]
+
     def _log_mass(self, loc: jax.Array, scale: jax.Array, hypers: Arrays) -> jax.Array:
         """The uncut prior's mass inside: exact if no two combinations share a coefficient, else by GHK."""
-        combinations, owner = np.unique(np.array(self.low + self.high), axis=0, return_inverse=True)
-        if np.count_nonzero(combinations, axis=0).max() == 1:
-            gaps = (self._bounds(hypers) - self._matrix @ loc) / jnp.sqrt(self._matrix**2 @ scale**2)
-            ends = jnp.full((2, len(combinations)), -_NO_LIMIT).at[(self._signs < 0) * 1, owner.ravel()].set(gaps)
-            return jnp.sum(log_mass(ends[0], -ends[1]))
+        if self._is_disjoint:
+            return jnp.sum(log_mass(*self._standard_ends(loc, scale, hypers)))
         from scipy.stats import qmc
 
         centre, sd = loc[self._intervals.places], scale[self._intervals.places]
@@ -118,14 +132,22 @@ class Restricted(Coefficients):
         return {"beta": jnp.where(inside, jnp.sum(super().log_prior(parameters, hypers, data)["beta"]), -np.inf) - mass}
 
     def draw(self, key: jax.Array, earlier: Arrays, hypers: Arrays, data: Data) -> Arrays:
-        raise NotImplementedError
+        if self.conjugate or not self._is_disjoint:
+            raise NotImplementedError
+        (first, second), loc, scale = jax.random.split(key), hypers["beta.loc"], hypers["beta.scale"]
+        # In standard units the combinations are orthogonal, so each can be redrawn within its bounds.
+        directions, normal = self._combinations[0] * scale, jax.random.normal(first, (self.count,))
+        directions /= jnp.linalg.norm(directions, axis=1, keepdims=True)
+        cut = truncated_normal(jax.random.uniform(second, (len(directions),)), *self._standard_ends(loc, scale, hypers))
+        return {"beta": loc + scale * (normal + (cut - directions @ normal) @ directions)}
 
     def spreads(self, hypers: Arrays) -> Arrays:
         spreads = super().spreads(hypers)
-        sides = {"beta.low": self.low, "beta.high": self.high}
-        return spreads | {
-            name: jnp.sqrt(np.array(rows) ** 2 @ spreads["beta.loc"] ** 2) for name, rows in sides.items() if rows
-        }
+        low, high = self._standard_ends(jnp.zeros(self.count), spreads["beta.loc"], hypers)
+        # Between two bounds, the cut prior is no wider than a uniform one.
+        narrowing = ((high - low) / np.sqrt(12)).clip(max=1.0)[self._combinations[1]]
+        sds = jnp.split(narrowing * jnp.sqrt(self._matrix**2 @ spreads["beta.loc"] ** 2), [len(self.low)])
+        return spreads | {name: sd for name, sd in zip(("beta.low", "beta.high"), sds, strict=True) if len(sd)}
 
     def start(self, beta: Any, hypers: Arrays, data: Data) -> Arrays:
         z, knee = (jnp.asarray(array)[self._intervals.places] for array in (beta, data.knees))

@@ -4,12 +4,15 @@ Nobody takes the errors to be asymmetric Laplace, so the plain posterior is cent
 A linear map of beta around the fit gives the likelihood the sandwich covariance instead (Chandler and Bate, 2007).
 """
 
-from typing import NamedTuple
+import itertools
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, special, stats
 
-_MAX_ITERATIONS = 200
+_MAX_ITERATIONS, _MAX_PASSES = 200, 5
+_FAR = 10.0  # sds of the residuals, or of a row's fit if that is larger
+_NEAR = 3.0  # sds of a row's fit
 
 
 class Fit(NamedTuple):
@@ -62,13 +65,48 @@ def _sandwich(residuals: np.ndarray, uncertainty: np.ndarray, q: np.ndarray, lev
     return level * (1 - level) * bread @ bread
 
 
-def calibrate(y: np.ndarray, x: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray, float]:
-    """The fit b, the matrix C for which the likelihood of ``b + C (beta - b)`` has the right spread, and the scale."""
+def _refuse_ties(near: np.ndarray, q: np.ndarray, level: float) -> None:
+    """The sandwich needs a density. Of the responses ``near`` the fit, no one value may exceed a density's total."""
+    values, counts = np.unique(near, return_counts=True)
+    if counts.max(initial=0) > 2 * _NEAR * np.sqrt(q.size * level * (1 - level)):
+        raise ValueError(
+            f"The quantile {level:g} runs along {counts.max():,} tied responses of {values[counts.argmax()]:g}, where it "
+            "has no sandwich spread. Take a quantile away from them, use tobit or ordered_probit, add uniform noise to "
+            "a rounded response, or pass sandwich=False for the working likelihood's own spread."
+        )
+
+
+def _pulled_in(y: np.ndarray, q: np.ndarray, level: float) -> tuple[np.ndarray, Fit]:
+    """The responses with gross outliers moved toward the fit, and that fit.
+
+    They stay on their side of it, so the quantile is the same; but they no longer rule the likelihood's scale.
+    """
+    for passes in itertools.count():
+        fit = _nearest_normal(y, q, level)
+        residuals = y - q @ fit.centre
+        reach = _FAR * np.maximum(stats.iqr(residuals) / 1.34, np.sqrt(np.sum(q @ fit.covariance * q, axis=1)))
+        excess = residuals - residuals.clip(-reach, reach)
+        if passes == _MAX_PASSES or check_loss(excess, level) < fit.sigma * len(y) / 4:
+            break
+        y = y - excess
+    return y, fit
+
+
+def check_loss(residuals: Any, level: Any) -> Any:
+    return residuals @ (level - (residuals < 0))
+
+
+def calibrate(y: np.ndarray, x: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray, float, float]:
+    """The fit b; the matrix C for which the likelihood of ``b + C (beta - b)`` has the right spread; its scale; and
+    the part of the loss that is only the remoteness of outliers, which that likelihood leaves out."""
     q, r = np.linalg.qr(x)
-    fit = _nearest_normal(y, q, level)
+    near, fit = _pulled_in(y, q, level)
     root = np.linalg.cholesky(fit.covariance)
     inverse = linalg.solve_triangular(root, np.eye(len(root)), lower=True)
-    sandwich = _sandwich(y - q @ fit.centre, np.linalg.norm(q @ root, axis=1), q, level)
+    residuals, uncertainty = near - q @ fit.centre, np.linalg.norm(q @ root, axis=1)
+    _refuse_ties(y[np.abs(residuals) < _NEAR * uncertainty], q, level)
+    sandwich = _sandwich(residuals, uncertainty, q, level)
     values, vectors = np.linalg.eigh(inverse @ sandwich @ inverse.T)
     stretch = root @ (vectors / np.sqrt(values)) @ vectors.T @ inverse
-    return linalg.solve_triangular(r, fit.centre), linalg.solve_triangular(r, stretch @ r), fit.sigma
+    excess = check_loss(y - near, level)
+    return linalg.solve_triangular(r, fit.centre), linalg.solve_triangular(r, stretch @ r), fit.sigma, excess
