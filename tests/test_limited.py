@@ -144,6 +144,35 @@ def test_a_binary_response_may_be_coded_in_any_way(recode, options):
     np.testing.assert_array_equal(model.outcomes(recoded[:5]).observed, data.yes[:5])
 
 
+def test_nullable_columns_give_the_same_model():
+    data, formula = read("swiss_labor"), "participation ~ income * foreign + youngkids"
+    plain, nullable = (models.probit(formula, frame) for frame in (data, data.convert_dtypes()))
+    assert nullable.quantities == plain.quantities
+    np.testing.assert_array_equal(nullable.outcomes(data.convert_dtypes()).data.x, plain.outcomes().data.x)
+
+
+def test_new_rows_stand_for_their_counts_too():
+    data = housing().assign(high=lambda frame: frame.Sat == "High")
+    ordered = models.ordered_probit("Sat ~ Infl", data, categories=LEVELS, counts="Freq")
+    for model in (ordered, models.logit("high ~ Infl", data, counts="Freq")):
+        np.testing.assert_array_equal(model.outcomes(data).observed, model.outcomes().observed)
+        assert len(model.outcomes(data.drop(columns="Freq")).observed) == len(data)
+
+
+@slow
+@pytest.mark.parametrize("method", ["auto", "gibbs"])
+def test_a_quantile_does_not_depend_on_how_far_out_an_outlier_lies(method):
+    data = sample()
+    near, far = (
+        ps.fit(models.quantile_regression("y ~ x", data.assign(y=data.y.mask(data.index == 5, y)), 0.25), method=method)
+        .draws["posterior"]["beta"]
+        .values.reshape(-1, 2)
+        for y in (6, 99999)
+    )
+    assert_within(far.mean(0), near.mean(0), near.std(0), errors=0.2)
+    np.testing.assert_allclose(far.std(0), near.std(0), rtol=0.15)
+
+
 @slow
 @pytest.mark.parametrize("name", ["probit", "logit"])
 def test_separation_against_quadrature(name):
@@ -242,6 +271,8 @@ def test_sandwich_intervals_cover_where_plain_ones_do_not():
         (lambda data: models.quantile_regression("y ~ x", data, 0.001), "too few"),
         (lambda data: models.quantile_regression("y ~ x + I(2 * x)", data), r"'I\(2 \* x\)' is collinear"),
         (lambda data: models.quantile_regression("y ~ I(y + 1)", data), "fit 'y' exactly"),
+        (lambda data: models.quantile_regression("affairs ~ rating", read("affairs")), "451 tied responses of 0"),
+        (lambda data: models.logit("yes ~ x + day", data.assign(day=pd.Timestamp("2020"))), "'day' holds dates"),
         (lambda data: ps.evidence(models.quantile_regression("y ~ x", data)), "no evidence"),
     ],
 )

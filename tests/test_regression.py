@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import regressions
+import statsmodels.formula.api as smf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from regressions import WINDSOR, sample
-from scipy import linalg, optimize, stats
+from scipy import linalg, optimize, signal, stats
 from zoo import assert_derivative, assert_within
 
 import priorscope as ps
@@ -211,6 +212,63 @@ def test_a_ces_function_agrees_with_least_squares_and_predicts():
     np.testing.assert_allclose(predicted["mean"], ces(truth, data[:3]), atol=0.05)
 
 
+@pytest.mark.parametrize("formula", ["invest ~ value * year", "invest ~ year + I(year**2)"])
+def test_calendar_years_do_not_make_the_default_prior_informative(formula):
+    data = regressions.read("grunfeld")
+    classical, found = smf.ols(formula, data).fit(method="qr"), linear(formula, data).prior
+    # The posterior mean given the variance: least squares, with a row for each coefficient's prior.
+    design = np.vstack([classical.model.exog * found["beta.scale"] / classical.scale**0.5, np.eye(len(classical.bse))])
+    gaps = (data.invest - classical.model.exog @ found["beta.loc"]) / classical.scale**0.5
+    standard = np.linalg.lstsq(design, np.append(gaps, 0 * classical.bse))[0]
+    assert_within(
+        found["beta.loc"] + found["beta.scale"] * standard, classical.params.values, classical.bse.values, errors=0.1
+    )
+
+
+@pytest.mark.parametrize(
+    ("errors", "options"),
+    [
+        (lambda noise, w: np.where(np.arange(len(w)) == 5, 9999, noise), {"errors": "student"}),
+        (lambda noise, w: signal.lfilter([1], [1, -1.75, 0.77], noise), {"ar": 2}),
+        (lambda noise, w: noise * np.exp(2 * (w - w.mean())), {"variance_formula": "w"}),
+    ],
+    ids=["outlier", "autocorrelated", "heteroskedastic"],
+)
+def test_the_default_prior_of_the_variance_is_near_the_errors_own_scale(errors, options):
+    data = sample()
+    data["y"] = 3 * data.x + errors(np.random.default_rng(1).standard_normal(120), data.w.to_numpy())
+    line = ps.models.nonlinear_regression("y ~ x", data, lambda given, x: given["b"] * x["x"], {"b": 1.0}, **options)
+    for model in (linear("y ~ x", data, **options), line):
+        assert 0.3 < 2 * model.prior["sigma2.rate"] < 2
+
+
+def test_the_variances_terms_are_read_afresh_from_a_frame_that_has_changed():
+    data = sample()
+    model = linear("y ~ x", data, variance_formula="w")
+    data["w"] += 1
+    np.testing.assert_allclose(model.outcomes(data).data.z, model.outcomes().data.z + 1)
+
+
+def test_a_term_may_be_spaced_as_in_the_formula():
+    formula, data = "y ~ x + I(x**2)", sample()
+    model = linear(formula, data, {"beta.loc[I(x**2)]": 3}, restrictions=["I(x**2) < x"])
+    assert model.prior["beta.loc"][2] == 3
+    assert "beta.low[x-I(x ** 2)]" in model.space.labels
+    assert "beta.loc[I(x ** 2)]" in linear(formula, data, coefficient_prior="ssvs", unshrunk=["I(x**2)"]).space.labels
+
+
+def test_a_cut_prior_is_drawn_directly_and_its_bounds_have_its_spread_as_their_unit():
+    prior = {"beta.loc": [0, 1, -1], "beta.scale": [10, 2, 3]}
+    model = linear("y ~ x + w", sample(), prior, restrictions=["0 < Intercept < 1", "x + 2 * w > 1"])
+    draw = jax.vmap(model.density.draw_parameters, (0, None, None))
+    beta = once(lambda *given: draw(jax.random.split(jax.random.key(0), 4000), *given))(*model.origin[1:])["beta"]
+    uncut = np.random.default_rng(0).normal(prior["beta.loc"], prior["beta.scale"], (400_000, 3))
+    kept = uncut[(uncut[:, 0] > 0) & (uncut[:, 0] < 1) & (uncut @ [0, 1, 2] > 1)]
+    assert stats.ks_2samp(beta, kept).pvalue.min() > 0.001
+    units = dict(zip(model.space.labels, model.hyper_units(), strict=True))
+    assert [units["beta.high[Intercept]"], units["beta.low[x+2*w]"]] == pytest.approx([12**-0.5, 40**0.5])
+
+
 def test_restrictions_are_read_as_people_write_them():
     terms = ["Intercept", "a", "np.log(a)", "C(g)[T.b c]", "a:b", "ab"]
     found = read_inequalities(["-1e3 <= a < .5", "2*np.log(a) >= `a:b` - 4", "-C(g)[T.b c] > ab / 2"], terms)
@@ -267,6 +325,7 @@ def test_coordinates_carry_their_jacobian(options):
         ({"weights": "w"}, "'w' is not positive in"),
         ({"variance_formula": "1"}, "no term that varies"),
         ({"variance_formula": "y ~ x"}, "has no response"),
+        ({"variance_form": "linear"}, "needs a variance_formula"),
         ({"scale_prior": "cauchy"}, "half_cauchy"),
         ({"coefficient_prior": "lasso"}, "Unknown coefficient_prior"),
         ({"coefficient_prior": "ssvs", "unshrunk": ["x", "w"]}, "no term to shrink"),

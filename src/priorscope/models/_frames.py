@@ -150,7 +150,7 @@ def _without_overflow(frame: pd.DataFrame, formula: str) -> pd.DataFrame:
 
     Nullable text becomes plain text, which formulaic would otherwise take for numbers.
     """
-    texts = (name for name, kind in frame.dtypes.items() if kind != object and pd.api.types.is_string_dtype(kind))
+    texts = (name for name, kind in frame.dtypes.items() if str(name) in formula and pd.api.types.is_string_dtype(kind))
     frame = frame.astype(dict.fromkeys(texts, object))
     categories = " ".join(re.findall(r"\bC\((.*?)\)", formula))
     used = (name for name in frame.select_dtypes("integer") if str(name) in formula)

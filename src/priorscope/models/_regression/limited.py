@@ -82,13 +82,27 @@ def logit(
 
 
 def _binary(
-    link: Response, sd: float, formula: str, table: Any, counts: str | None, given: Any, choice: Choice, effects: bool, prior: Any
+    link: Response,
+    sd: float,
+    formula: str,
+    table: Any,
+    counts: str | None,
+    given: Any,
+    choice: Choice,
+    effects: bool,
+    prior: Any,
 ) -> Model:
     frame = repeat_rows(as_frame(table), counts)
     equation, categories = read_categories(formula, frame, given, binary=True)
     rows, (beta, _, knees) = Rows(equation.y, equation.x, {}), rough_fit(2.5 * sd * (equation.y - 0.5), equation.x)
     data = Data(rows, {"beta": beta}, rows.x.T @ rows.x, knees=knees)
-    sample = Sample(equation.response, frame.index, rows, lambda new: Rows(*categories.at(equation, new), {}), repeat_new_rows(counts))
+    sample = Sample(
+        equation.response,
+        frame.index,
+        rows,
+        lambda new: Rows(*categories.at(equation, new), {}),
+        repeat_new_rows(counts),
+    )
     title = f"{type(link).__name__.lower()} model {formula}, for P({equation.response} = {categories.names[1]})"
     shown = _effects(effects, equation, frame)
     return _finish(title, link, Piece.join(), equation, Index(0.0, sd, _REACH), data, sample, choice, shown, prior)

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import linalg, special, stats
 
 _MAX_ITERATIONS, _MAX_PASSES = 200, 5
-_FAR = 10.0  # sds of the residuals, or of a row's fit if that is larger
+_FAR = 10.0  # times the size that nine residuals in ten stay under, or the sd of a row's fit if that is larger
 _NEAR = 3.0  # sds of a row's fit
 
 
@@ -70,9 +70,9 @@ def _refuse_ties(near: np.ndarray, q: np.ndarray, level: float) -> None:
     values, counts = np.unique(near, return_counts=True)
     if counts.max(initial=0) > 2 * _NEAR * np.sqrt(q.size * level * (1 - level)):
         raise ValueError(
-            f"The quantile {level:g} runs along {counts.max():,} tied responses of {values[counts.argmax()]:g}, where it "
-            "has no sandwich spread. Take a quantile away from them, use tobit or ordered_probit, add uniform noise to "
-            "a rounded response, or pass sandwich=False for the working likelihood's own spread."
+            f"The quantile {level:g} runs along {counts.max():,} tied responses of {values[counts.argmax()]:g}, "
+            "where it has no sandwich spread. Take a quantile away from them, use tobit or ordered_probit, add uniform "
+            "noise to a rounded response, or pass sandwich=False for the working likelihood's own spread."
         )
 
 
@@ -84,7 +84,7 @@ def _pulled_in(y: np.ndarray, q: np.ndarray, level: float) -> tuple[np.ndarray, 
     for passes in itertools.count():
         fit = _nearest_normal(y, q, level)
         residuals = y - q @ fit.centre
-        reach = _FAR * np.maximum(stats.iqr(residuals) / 1.34, np.sqrt(np.sum(q @ fit.covariance * q, axis=1)))
+        reach = _FAR * np.sqrt(np.sum(q @ fit.covariance * q, axis=1)).clip(np.quantile(np.abs(residuals), 0.9))
         excess = residuals - residuals.clip(-reach, reach)
         if passes == _MAX_PASSES or check_loss(excess, level) < fit.sigma * len(y) / 4:
             break
