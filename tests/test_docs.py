@@ -5,6 +5,8 @@ import re
 import pytest
 import zoo
 
+from priorscope.study.builtin import built_in_models
+
 PAGES = [
     "README.md",
     "docs/analyses.md",
@@ -42,3 +44,8 @@ def test_links_between_pages_resolve():
     for page in [zoo.ROOT / "README.md", *(zoo.ROOT / "docs").glob("*.md")]:
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def test_the_table_of_models_is_complete():
+    first_cells = re.findall(r"^\| (`.*?`) \|", (zoo.ROOT / "docs/models.md").read_text(encoding="utf-8"), re.MULTILINE)
+    assert built_in_models().keys() <= set(re.findall(r"`(\w+)`", " ".join(first_cells)))
