@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flexible_models import bundled, switching, two_lines
+from flexible_models import bundled, geyser, switching, two_lines
 from scipy import optimize, special, stats
 from zoo import assert_within, shared_file
 
@@ -186,7 +186,8 @@ def test_the_sweeps_variates_have_their_laws():
 
 @slow
 def test_switching_lines_are_recovered():
-    truth = {"beta[w]": 1, "mu[0,Intercept]": -3, "mu[0,x]": 2, "mu[1,x]": -1, "sigma[0]": 0.5, "weight[0]": 0.3}
+    level = -3 + two_lines().eval("2 * x + w").mean()
+    truth = {"beta[w]": 1, "mu[0,Intercept]": level, "mu[0,x]": 2, "mu[1,x]": -1, "sigma[0]": 0.5, "weight[0]": 0.3}
     fit = ps.fit(switching())
     summary = fit.summary().loc[list(truth)]
     assert fit.converged
@@ -269,7 +270,7 @@ def test_more_regressors_than_rows_leave_a_sound_posterior():
     columns = np.random.default_rng(0).standard_normal((7, 5))
     model = ps.models.mixture("y ~ a + b + c + d + e + f", dict(zip("yabcdef", columns, strict=True)))
     found = ps.evidence(model, precision=0.02).data
-    prior, x, terms = model.prior, columns[1:].T, []
+    prior, x, terms = model.prior, columns[1:].T - columns[1:].mean(1), []
     variances = np.exp(np.log(prior["sigma2.rate"]) + np.linspace(-5, 8, 53))
     masses = np.log(variances / 4) + stats.invgamma.logpdf(variances, 2.5, scale=prior["sigma2.rate"])
     pairs = np.array(list(itertools.product(range(53), repeat=2)))
@@ -285,12 +286,43 @@ def test_more_regressors_than_rows_leave_a_sound_posterior():
 def test_the_default_prior_leaves_distant_components_their_own_variances():
     noise = np.random.default_rng(0).standard_normal(200)
     model = ps.models.mixture("y ~ 1", {"y": noise + 1e4 * (np.arange(200) % 2)})
-    assert model.prior["sigma2.rate"] == pytest.approx(1, rel=0.3)
+    assert model.prior["sigma2.rate"] == pytest.approx(2, rel=0.3)
     assert not model.definition.notes
 
 
+@pytest.mark.parametrize("column", ["waiting", "eruptions"])
+def test_the_default_prior_is_the_same_for_any_number_of_components(column):
+    one, *others = (ps.models.mixture(f"{column} ~ 1", bundled("faithful"), count).prior for count in (1, 2, 3))
+    assert others == [one, one]
+
+
+def test_the_default_posterior_depends_on_neither_the_terms_origin_nor_the_order_of_rows():
+    frame = two_lines(1200).assign(c=0.1)
+    moved = frame.assign(x=frame["x"] + 2000, w=frame["w"] - 50).iloc[::-1]
+    one, other = (ps.models.mixture("y ~ x + w + c", each, switching=["Intercept", "x"]) for each in (frame, moved))
+    np.testing.assert_allclose(one.theta, other.theta, rtol=1e-7)
+    np.testing.assert_allclose(one.origin[0], other.origin[0], atol=1e-6)
+    np.testing.assert_allclose(one.outcomes(frame[:3]).data.x, other.outcomes(moved[::-1][:3]).data.x, atol=1e-9)
+
+
+@slow
+def test_a_check_without_a_region_stays_where_the_prior_suits_the_data():
+    found = ps.check(geyser(), "mean(mu[0]) < 60")
+    region = found.surface.data.sel(hyper="mu.loc")
+    assert found.data["verdict"].item() == "holds"
+    assert geyser().data.y.min() < region["low"] < region["high"] < geyser().data.y.max()
+
+
+@slow
+def test_a_prior_of_narrow_components_is_seen_to_empty_one():
+    """Each component in use costs this prior over 300 in log density, and the second gains the likelihood only 61."""
+    fit = ps.fit(geyser().with_prior({"sigma2.concentration": 80, "sigma2.rate": 1}), method="gibbs")
+    assert fit.converged
+    assert np.mean(fit.draws["posterior"]["weight"].values.min(-1) < 0.05) > 0.99
+
+
 def test_an_exact_fit_does_not_shrink_the_default_prior():
-    assert ps.models.mixture("y ~ 1", {"y": np.arange(200) % 2}).prior["sigma2.rate"] == pytest.approx(0.25)
+    assert ps.models.mixture("y ~ 1", {"y": np.arange(200) % 2}).prior["sigma2.rate"] == pytest.approx(1 / 16, 0.01)
 
 
 @pytest.mark.parametrize(

@@ -54,8 +54,15 @@ def default_region(
     # A label that several models share has the limits of its first entry.
     chosen = jacobian["hyper"].values[entries].tolist()
     entries = [int(model.space.indices(label)[0]) for label in chosen]
-    reach = np.array([_LOG_REACH if ruler.is_log(at) else _REACH for at in entries])
-    return dict(zip(chosen, ruler.box(entries, -reach, reach).values(), strict=True))
+    down, up = np.array([_reach(model, ruler, at) for at in entries]).T
+    return dict(zip(chosen, ruler.box(entries, -down, up).values(), strict=True))
+
+
+def _reach(model: Subject, ruler: Ruler, entry: int) -> np.ndarray:
+    """How far an entry moves down and up: by the usual amounts, or the least that a model names."""
+    usual, name = [_LOG_REACH if ruler.is_log(entry) else _REACH] * 2, model.space.owners[entry].rpartition(":")[2]
+    members = [model] if isinstance(model, Model) else model.models.values()
+    return np.min([each.definition.reach.get(name, usual) for each in members], axis=0)
 
 
 def _guides(model: Subject, statistic: Statistic) -> list[str]:

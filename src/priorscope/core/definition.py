@@ -1,7 +1,7 @@
 """The parts of a model, and the checks that turn a user's functions into them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any
 
@@ -41,6 +41,8 @@ class Definition:
     notes: tuple[str, ...] = ()
     domains_complete: bool = False  # whether ``space`` alone decides which priors are valid
     unseen: Any = None  # ``data`` as it is before the outcomes are seen, if quantities are drawn given those
+    # By hyperparameter, the standard units down and up that a chosen region spans, if the usual ones are too many.
+    reach: Mapping[str, tuple[float, float]] = field(default_factory=dict)
 
     def fault(self, theta: np.ndarray) -> str | None:
         """Why θ is not a valid prior, if it is not."""

@@ -1,5 +1,6 @@
 """Finite mixtures of normal laws, and of normal regressions."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache, partial
@@ -24,6 +25,7 @@ from priorscope.models._mixture_leaps import MAX_PARAMETERS, laplace, proposal
 from priorscope.models._mixture_modes import (
     SEARCHED_ROWS,
     Problem,
+    cluster_variance,
     find_modes,
     in_natural_units,
     likelihood_peak,
@@ -33,11 +35,20 @@ from priorscope.models._mixture_modes import (
 from priorscope.models._mixture_notes import mode_notes
 from priorscope.models._mixture_parts import CONCENTRATION, Data, Layout
 from priorscope.models._parts import PartsDensity
+from priorscope.models._regression.build import rough_fit
 
 MAX_COMPONENTS, MAX_COEFFICIENTS, MAX_ENTRIES = 20, 300, 2**26
 _CHAINS = 8  # that get a start of their own
 _CRAWL = 0.15  # with less of the information than this, a Gibbs sampler needs over a dozen sweeps a draw
 _INTERCEPT = "Intercept"
+# Priors much further out contradict the data, and empty a component: the posterior jumps, and is slow to sample.
+_LOG_2, _LOG_10 = math.log(2), math.log(10)
+_REACH = {
+    **dict.fromkeys(["mu.loc", "beta.loc"], (0.5, 0.5)),
+    **dict.fromkeys(["mu.scale", "beta.scale", "sigma.scale", "weight.concentration"], (_LOG_2, _LOG_10)),
+    "sigma2.concentration": (_LOG_2, _LOG_2),
+    "sigma2.rate": (2 * _LOG_2, 2 * _LOG_2),
+}
 
 
 class Mixture(Model):
@@ -72,7 +83,8 @@ def mixture(
     """With probability ``weight[k]``, a row follows ``y = x'beta + s'mu[k] + e`` with ``e ~ Normal(0, sigma2[k])``.
 
     The terms s switch between the components, and x are shared. If only the intercept switches, ``mu[k]`` is one
-    number. All components have the same prior. ``density[<value>]`` is y's density at the terms' means.
+    number. A switching intercept is the level at the other terms' means. All components have the same prior.
+    ``density[<value>]`` is y's density at the terms' means.
 
     Parameters
     ----------
@@ -100,40 +112,43 @@ def mixture(
     equation = read_formula(formula, frame)
     own = _switching(switching, equation)
     columns = [at for at in range(len(equation.terms)) if at not in own] + own
-    y, x, terms = equation.y, equation.x[:, columns], [equation.terms[at] for at in columns]
-    shared = len(terms) - len(own)
-    order, place, axis = _order(order, terms[shared:], x[:, shared:], common_variance)
+    y, terms, shared = equation.y, [equation.terms[at] for at in columns], len(columns) - len(own)
+    # Each component pays for its intercept's prior, which would otherwise widen with the terms' distance from zero.
+    centres = _centres(equation)[columns] * (_INTERCEPT in terms[shared:])
+    x = equation.x[:, columns] - centres
+    order, place = _order(order, terms[shared:], common_variance)
     layout = Layout(components, shared, len(own), terms[shared:] == [_INTERCEPT], common_variance, scale_prior, place)
     _check(layout, equation)
 
     unit = float(_system.spread(y))
     # The prior must reach a component that sits on the farthest row.
     loc, scale = _system.coefficient_prior(x, y.mean(), unit, max(np.abs(y - y.mean()).max() / unit, 2.5))
-    problem = Problem(layout, (y - x @ loc) / unit, x * scale / unit)
-    modes = find_modes(problem)
+    # The searches pick rows by their place, which must not depend on the frame's order.
+    rows = np.lexsort([x @ scale, y])
+    problem = Problem(layout, (y - x @ loc)[rows] / unit, x[rows] * scale / unit)
+    modes, residual_variance = find_modes(problem), rough_fit(y, x)[1]
+    rate = min(residual_variance / 4, 2 * unit**2 * cluster_variance(problem))
     typical = typical_variance(problem, modes[0])
     # No variance is far below this under the default prior, though EM's may be.
     floored = [mode._replace(variances=mode.variances.clip(typical / len(y))) for mode in modes[:_CHAINS]]
-    starts, typical = [in_natural_units(layout, mode, loc, scale, unit, axis) for mode in floored], unit**2 * typical
+    starts, typical = [in_natural_units(layout, mode, loc, scale, unit) for mode in floored], unit**2 * typical
     best, origin = starts[0], loc + scale * np.linalg.lstsq(problem.x, problem.y)[0]
     means = (loc + scale * modes[0].vector[layout.places]) @ x.mean(0)
     reach = 3.5 * unit * np.sqrt(floored[0].variances)
     grid, labels = round_grid(np.min(means - reach), np.max(means + reach), points)
     stacked = {name: np.array([starts[at % len(starts)][name] for at in range(_CHAINS)]) for name in best}
-    residuals, (leaps, preferred) = y - x @ origin, _route(layout, starts, y, x, scale, typical)
+    residuals, (leaps, preferred) = y - x @ origin, _route(layout, starts, y[rows], x[rows], scale, rate)
     knee = np.sqrt(typical) / (2 * _system.spread(x[:, shared + place]) if isinstance(place, int) else 1.0)
-    arrays = Data(
-        y, x.T.copy(), origin, residuals, row_products(x.T, residuals), axis, knee, x.mean(0), grid, stacked, leaps
-    )
+    arrays = Data(y, x.T.copy(), origin, residuals, row_products(x.T, residuals), knee, x.mean(0), grid, stacked, leaps)
 
     def outcomes(new: Any) -> Outcomes:
-        rows = frame if new is None else as_frame(new)
-        seen, design = (y, equation.x) if new is None else equation.at(rows)
+        asked = frame if new is None else as_frame(new)
+        seen, design = (y, equation.x) if new is None else equation.at(asked)
         scored = law(layout)._replace(log_terms=NO_OUTCOMES) if seen is None else law(layout)
-        blocks = (Block(equation.response, (row_names(rows.index),)),)
-        return Outcomes(scored, Rows(seen, design.T[columns]), blocks, seen)
+        blocks = (Block(equation.response, (row_names(asked.index),)),)
+        return Outcomes(scored, Rows(seen, (design[:, columns] - centres).T), blocks, seen)
 
-    blocks, defaults = _blocks_and_defaults(layout, terms, loc, scale, typical)
+    blocks, defaults = _blocks_and_defaults(layout, terms, loc, scale, rate, residual_variance)
     minor = [Block("density", (tuple(labels),))]
     minor += [Block("membership", (range(components), row_names(frame.index)))] if membership else []
     laws = [
@@ -141,6 +156,7 @@ def mixture(
         layout.variance.law,
         "weight ~ Dirichlet(concentration), the same for every component",
         f"The components share their prior, which is restricted to ascending order in {order} and renormalised",
+        *["mu's intercept is the level at the other terms' means"] * bool(centres.any()),
     ]
     model = assemble(
         Mixture,
@@ -155,14 +171,14 @@ def mixture(
         outcomes=outcomes,
         minor=[block.name for block in minor],
     )
-    notes = mode_notes(problem, modes, y, order, axis * scale[shared:])
-    model.definition = replace(model.definition, notes=tuple(notes))
+    notes = mode_notes(problem, modes, y[rows], order)
+    model.definition = replace(model.definition, notes=tuple(notes), reach=_REACH)
 
     @cache
     @one_blas_thread()
     def peak() -> tuple[Any, bool]:
         found = likelihood_peak(problem, modes)
-        return in_natural_units(layout, found, loc, scale, unit, axis), found.settled
+        return in_natural_units(layout, found, loc, scale, unit), found.settled
 
     model._peak = peak
     return model.with_prior({} if prior is None else prior)
@@ -175,13 +191,13 @@ def _density(layout: Layout, membership: bool, preferred: bool) -> PartsDensity:
 
 
 def _route(
-    layout: Layout, starts: list[Any], y: np.ndarray, x: np.ndarray, scale: np.ndarray, typical: float
+    layout: Layout, starts: list[Any], y: np.ndarray, x: np.ndarray, scale: np.ndarray, rate: float
 ) -> tuple[Any, bool]:
     """The sampler's proposal, if leaps will pay; and whether it is to be preferred to HMC."""
     if layout.components == 1 or len(layout.terms) + 2 * layout.components > MAX_PARAMETERS:
         return None, True
     rows = searched_rows(len(y))
-    approximations = [laplace(layout, start, y[rows], x[rows], scale, typical) for start in starts]
+    approximations = [laplace(layout, start, y[rows], x[rows], scale, rate) for start in starts]
     if len(starts) == 1 and approximations[0].informed > _CRAWL:
         return None, True
     if len(y) <= SEARCHED_ROWS:
@@ -203,8 +219,14 @@ def _switching(switching: Any, equation: Equation) -> list[int]:
     return sorted(set(choose(switching, terms, "term in switching")))
 
 
-def _order(order: Any, terms: list[str], x: np.ndarray, common_variance: bool) -> tuple[str, str | int, np.ndarray]:
-    """The order in words and as ``Layout`` takes it, and ``Data.axis``. The terms are those that switch."""
+def _centres(equation: Equation) -> np.ndarray:
+    """The mean of each term but the intercept. That of a constant one is exact."""
+    x = equation.x
+    return x.mean(0).clip(x.min(0), x.max(0)) * (np.array(equation.terms) != _INTERCEPT)
+
+
+def _order(order: Any, terms: list[str], common_variance: bool) -> tuple[str, str | int]:
+    """The order in words and as ``Layout`` takes it. The terms are those that switch."""
     if not terms and common_variance:
         raise ValueError("Nothing differs between the components. Let a term or the variance switch.")
     known = ["auto", "mean", "variance", "weight", *terms]
@@ -216,10 +238,8 @@ def _order(order: Any, terms: list[str], x: np.ndarray, common_variance: bool) -
         shared = "intercept" if order == "mean" else order
         raise ValueError(f"The components share their {shared}, so order={order!r} cannot be used. Choose another.")
     if order in ("variance", "weight"):
-        return order, order, np.zeros(len(terms))
-    if order == "mean":
-        return order, terms.index(_INTERCEPT), x.mean(0)
-    return order, terms.index(order), np.eye(len(terms))[terms.index(order)]
+        return order, order
+    return order, terms.index(_INTERCEPT if order == "mean" else order)
 
 
 def _check(layout: Layout, equation: Equation) -> None:
@@ -245,7 +265,7 @@ def _check(layout: Layout, equation: Equation) -> None:
 
 
 def _blocks_and_defaults(
-    layout: Layout, terms: list[str], loc: np.ndarray, scale: np.ndarray, typical: float
+    layout: Layout, terms: list[str], loc: np.ndarray, scale: np.ndarray, rate: float, residual_variance: float
 ) -> tuple[list[Block], list[Default]]:
     labels, blocks, defaults = (range(layout.components),), [], []
     for part in layout.coefficient_parts:
@@ -255,7 +275,7 @@ def _blocks_and_defaults(
         blocks.append(Block("mu", labels + axes) if part.name == "mu" else block)
         defaults += normal_prior(block, loc[span].reshape(block.shape), scale[span].reshape(block.shape))
     blocks += [*layout.variance.blocks(() if layout.common_variance else labels), Block("weight", labels)]
-    variance = layout.variance.defaults(typical)
+    variance = layout.variance.defaults(residual_variance)
     if layout.variance.is_conjugate:
-        variance = [(*default[:2], value) for default, value in zip(variance, (CONCENTRATION, typical), strict=True)]
+        variance = [(*default[:2], value) for default, value in zip(variance, (CONCENTRATION, rate), strict=True)]
     return blocks, [*defaults, *variance, (Block("weight.concentration"), POSITIVE, 1.0)]

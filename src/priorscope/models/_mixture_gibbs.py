@@ -17,6 +17,7 @@ from priorscope.numerics.small import cholesky, solve_lower, solve_upper
 from priorscope.numerics.sweep_noise import gamma, gamma_noise, uniforms
 
 _CONFLICT = 3.0  # prior sds between a mode of the likelihood and the prior's mean
+_NO_WEIGHT = 1e-12
 
 
 def _allocate(layout: Layout, parameters: Arrays, seed: jax.Array, hypers: Arrays, data: Data) -> Any:
@@ -36,7 +37,7 @@ def _leap_noise(layout: Layout, key: jax.Array, data: Data) -> Any:
     point_key, key = jax.random.split(key)
     point = data.leaps.draw(point_key)
     parameters = from_point(layout, point)
-    ordered = jnp.all(jnp.diff(layout.ranked(parameters, data.axis)) > 0)
+    ordered = jnp.all(jnp.diff(layout.ranked(parameters)) > 0)
     return parameters, jnp.where(ordered, data.leaps.log_density(point) - jax.random.exponential(key), np.inf)
 
 
@@ -72,18 +73,33 @@ def _draw_coefficients(
     return layout.name(loc[terms] + scale[terms] * standard.ravel()), volume.sum()
 
 
+def _conflict(layout: Layout, mode: Arrays, hypers: Arrays) -> jax.Array:
+    """Whether a coefficient or a variance is as far out in its prior as ``_CONFLICT`` sds are in a normal."""
+    gaps = (layout.unpack(mode)[0] - layout.by_term(hypers, "loc")) / layout.by_term(hypers, "scale")
+    deviance = jnp.max(gaps**2)
+    if layout.variance.is_conjugate:
+        concentration, rate = layout.variance.inverse_gamma(hypers)
+        ratio = rate / (concentration * mode["sigma2"])
+        deviance = jnp.maximum(deviance, jnp.max(2 * concentration * (ratio - 1 - jnp.log(ratio))))
+    return deviance > _CONFLICT**2
+
+
 def gibbs(layout: Layout, preferred: bool) -> Gibbs:
     """The conditionals ignore the ordering, and each draw is sorted, so no component is held back by its neighbour."""
     variance, components = layout.variance, layout.components
 
     def start(chain: jax.Array, hypers: Arrays, data: Data) -> Arrays:
-        mode = {name: jnp.asarray(modes)[chain % len(modes)] for name, modes in data.starts.items()}
-        # Where prior and data conflict there may be a mode near each.
-        loc, scale = layout.by_term(hypers, "loc"), layout.by_term(hypers, "scale")
-        leaves = (chain % 4 == 3) & (jnp.max(jnp.abs(layout.unpack(mode)[0] - loc) / scale) > _CONFLICT)
+        # The chains that never leave their mode have the best ones.
+        place = chain % 2 + 2 * (chain // 4 % 2) + 4 * (chain // 2 % 2)
+        mode = {name: jnp.asarray(modes)[place] for name, modes in data.starts.items()}
+        # Where prior and data conflict there may be a mode near each, and one in which a component is spared the data.
+        loc = layout.by_term(hypers, "loc")
         at_prior = mode | layout.name(loc[layout.terms])
         at_prior["sigma2"] = jnp.full(variance.shape, jnp.mean((data.y - loc @ data.x) ** 2))
-        return jax.tree.map(lambda prior, own: jnp.where(leaves, prior, own), at_prior, mode)
+        weights = mode["weight"].at[-(chain // 4 % 2)].set(_NO_WEIGHT)
+        emptied = mode | {"sigma2": at_prior["sigma2"], "weight": weights / weights.sum()}
+        kind = jnp.where(_conflict(layout, mode, hypers), chain % 4, 0)
+        return jax.tree.map(lambda *each: jnp.stack(each)[kind], mode, mode, emptied, at_prior)
 
     def noise(key: jax.Array, shape: tuple[int, ...], hypers: Arrays, data: Data) -> Any:
         keys = jax.random.split(key, 5)
@@ -106,7 +122,7 @@ def gibbs(layout: Layout, preferred: bool) -> Gibbs:
         totals = (counts.sum(), squares.sum()) if layout.common_variance else (counts, squares)
         new["sigma2"] = variance.redraw(state["sigma2"], *totals, noise[2], hypers)
         masses = gamma(hypers["weight.concentration"] + counts, noise[3])
-        new = layout.sort(new | {"weight": masses / masses.sum()}, data.axis)
+        new = layout.sort(new | {"weight": masses / masses.sum()})
         # The density times a rough volume, so that a broad mode is not taken for a slight one.
         return new, new, height + volume - jnp.sum(jnp.log1p(counts))
 

@@ -36,7 +36,7 @@ def from_point(layout: Layout, point: jax.Array) -> Arrays:
     return layout.name(vector) | {"sigma2": sigma2, "weight": weight}
 
 
-def laplace(layout: Layout, mode: Any, y: np.ndarray, x: np.ndarray, scale: np.ndarray, typical: float) -> Laplace:
+def laplace(layout: Layout, mode: Any, y: np.ndarray, x: np.ndarray, scale: np.ndarray, rate: float) -> Laplace:
     """Near the default prior's posterior, in the coordinates of ``to_point``, with Louis's (1982) information."""
     vector = np.concatenate([np.ravel(mode[part.name]) for part in layout.coefficient_parts])
     count, variances, weights = layout.components, np.broadcast_to(mode["sigma2"], layout.components), mode["weight"]
@@ -44,7 +44,7 @@ def laplace(layout: Layout, mode: Any, y: np.ndarray, x: np.ndarray, scale: np.n
     shares = special.softmax(np.log(weights)[:, None] + stats.norm.logpdf(errors, 0, np.sqrt(variances)[:, None]), 0)
     owners = np.zeros(count, int) if layout.common_variance else np.arange(count)
     shapes = CONCENTRATION + np.bincount(owners, shares.sum(1)) / 2
-    rates = typical + np.bincount(owners, np.sum(shares * errors**2, axis=1)) / 2
+    rates = rate + np.bincount(owners, np.sum(shares * errors**2, axis=1)) / 2
     centre: Any = np.concatenate([vector, np.log(rates / shapes), np.log(weights[1:] / weights[0])])
 
     ratios = slice(len(centre) - count + 1, None)

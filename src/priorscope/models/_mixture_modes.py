@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +16,8 @@ SEARCHED_ROWS = 4000
 _MARGIN, _SAME = 12.0, 0.05  # in log likelihood: a mode that still matters, and one that is found again
 _COLLAPSED = 1e-4  # of its variance with the guard, which a component keeps without
 _LEAST_VARIANCE = 1e-12  # in units of the response's
+_SURVEYED_COMPONENTS, _SURVEYED_ROWS, _SURVEYED_STARTS, _SURVEYED_STEPS = (1, 2, 3, 5, 8, 13, 20), 1000, 6, 20
+_SURVEYED_ENTRIES = 300  # components times terms
 
 
 class Problem(NamedTuple):
@@ -89,20 +93,22 @@ def _partitions(problem: Problem, random: np.random.Generator) -> Iterator[np.nd
         yield distances.argmin(0)
 
 
-def searched_rows(count: int) -> Any:
+def _first_climbs(problem: Problem, steps: int, rise: float) -> Iterator[Mode]:
+    count = problem.layout.components
+    for members in _partitions(problem, np.random.default_rng(0)):
+        yield _climb(problem, np.eye(count)[:, members], np.full(count, 1 / len(problem.y)), 1.0, steps, rise)
+
+
+def searched_rows(count: int, most: int = SEARCHED_ROWS) -> Any:
     """The rows that the search looks at."""
-    return slice(None) if count <= SEARCHED_ROWS else np.random.default_rng(0).choice(count, SEARCHED_ROWS, False)
+    return slice(None) if count <= most else np.random.default_rng(0).choice(count, most, False)
 
 
 def find_modes(problem: Problem) -> list[Mode]:
     """The distinct modes that matter, best first."""
-    layout, rows, random = problem.layout, searched_rows(len(problem.y)), np.random.default_rng(0)
-    problem = Problem(layout, problem.y[rows], problem.x[rows])
-    variances = np.full(layout.components, 1 / len(problem.y))
-    found = [
-        _climb(problem, np.eye(layout.components)[:, members], variances, 1.0, _STEPS[0], 1e-3)
-        for members in _partitions(problem, random)
-    ]
+    rows = searched_rows(len(problem.y))
+    problem = Problem(problem.layout, problem.y[rows], problem.x[rows])
+    found = _first_climbs(problem, _STEPS[0], 1e-3)
     # Along a ridge EM is slow, and its stops would pass for separate modes.
     return _distinct(
         _climb(problem, mode.shares(problem)[0], mode.variances, 1.0, _STEPS[1], 1e-5) for mode in _distinct(found)
@@ -124,6 +130,23 @@ def typical_variance(problem: Problem, mode: Mode) -> float:
     return typical if fitted else 1.0
 
 
+def cluster_variance(problem: Problem) -> float:
+    """The ``typical_variance`` of the rough fit that BIC prefers, whatever the number of components in the problem.
+
+    It is no less than the square of the response's least step, so that rounding does not pass for clusters.
+    """
+    rows, fits = searched_rows(len(problem.y), _SURVEYED_ROWS), []
+    y, x = problem.y[rows], problem.x[rows]
+    for count in _SURVEYED_COMPONENTS:
+        trial = Problem(replace(problem.layout, components=count, common_variance=False), y, x)
+        parameters = len(trial.layout.terms) + 2 * count
+        if (count > 1 and parameters > len(y) / 2) or (count > 2 and count * x.shape[1] > _SURVEYED_ENTRIES):
+            break
+        for mode in islice(_first_climbs(trial, _SURVEYED_STEPS, 0.1), _SURVEYED_STARTS):
+            fits.append((parameters * math.log(len(y)) - 2 * mode.log_likelihood, typical_variance(trial, mode)))
+    return max(min(fits)[1], np.diff(np.unique(problem.y)).min(initial=1.0) ** 2)
+
+
 def likelihood_peak(problem: Problem, modes: list[Mode]) -> Mode:
     """The highest maximum near the modes at which no component collapses; or else the first mode, unsettled."""
     peaks = []
@@ -134,7 +157,7 @@ def likelihood_peak(problem: Problem, modes: list[Mode]) -> Mode:
     return max(peaks, key=lambda peak: peak.log_likelihood, default=modes[0]._replace(settled=False))
 
 
-def in_natural_units(layout: Layout, mode: Mode, loc: Any, scale: Any, unit: float, axis: np.ndarray) -> Any:
+def in_natural_units(layout: Layout, mode: Mode, loc: Any, scale: Any, unit: float) -> Any:
     """The mode's parameters, strictly in order."""
     # Two empty components are equal, which no ordered coordinates can hold.
     nudge = 1 + 1e-7 * np.arange(layout.components)
@@ -143,4 +166,4 @@ def in_natural_units(layout: Layout, mode: Mode, loc: Any, scale: Any, unit: flo
         "sigma2": unit**2 * (np.array(mode.variances[0]) if layout.common_variance else mode.variances * nudge),
         "weight": mode.weights * nudge / (mode.weights @ nudge),
     }
-    return layout.sort(parameters, axis)
+    return layout.sort(parameters)

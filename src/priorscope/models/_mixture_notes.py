@@ -8,12 +8,12 @@ _APART = 3.0  # standard errors, which are understated, as they take the indicat
 _RIVAL = 3.0  # in log likelihood
 
 
-def mode_notes(problem: Problem, modes: list[Mode], y: np.ndarray, order: str, axis: np.ndarray) -> list[str]:
-    """``axis`` combines a component's own coefficients, in the problem's units, into what is ordered."""
+def mode_notes(problem: Problem, modes: list[Mode], y: np.ndarray, order: str) -> list[str]:
+    """``y`` is in its own units, and in the problem's order."""
     if problem.layout.components == 1:
         return []
     shares, notes = modes[0].shares(problem)[0], []
-    levels, errors = _ranked(problem, modes[0], shares, axis)
+    levels, errors = _ranked(problem, modes[0], shares)
     ranks = levels.argsort()
     levels, errors, shares = levels[ranks], errors[ranks], shares[ranks]
     if (close := np.flatnonzero(np.diff(levels) < _APART * np.hypot(errors[1:], errors[:-1]))).size:
@@ -36,14 +36,14 @@ def mode_notes(problem: Problem, modes: list[Mode], y: np.ndarray, order: str, a
     return notes
 
 
-def _ranked(problem: Problem, mode: Mode, shares: np.ndarray, axis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _ranked(problem: Problem, mode: Mode, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """What orders the components, up to an increasing map, and its standard error."""
     layout, counts = problem.layout, 1 + shares.sum(1)
     if layout.order == "variance":
         return np.log(mode.variances), np.sqrt(2 / counts)
-    if layout.order == "weight":
+    if isinstance(layout.order, str):
         return np.log(mode.weights), np.sqrt(1 / counts)
     x = problem.x[:, layout.shared :]
-    grams = [np.eye(len(axis)) + (x.T * own) @ x for own in shares / mode.variances[:, None]]
-    errors = np.sqrt(axis @ np.linalg.pinv(grams, hermitian=True) @ axis)
-    return mode.vector[layout.places[:, layout.shared :]] @ axis, errors
+    grams = [np.eye(layout.switching) + (x.T * own) @ x for own in shares / mode.variances[:, None]]
+    errors = np.sqrt(np.linalg.pinv(grams, hermitian=True)[:, layout.order, layout.order])
+    return mode.vector[layout.places[:, layout.shared + layout.order]], errors

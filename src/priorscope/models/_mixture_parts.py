@@ -29,8 +29,7 @@ class Data(NamedTuple):
     origin: Any  # the least-squares coefficients, around which sums of squares are taken
     residuals: Any
     products: Any  # see ``row_products``
-    axis: Any  # the combination of a component's own coefficients that may order them; 1 at the pivot
-    knee: Any  # a small gap in that combination
+    knee: Any  # a small gap in the coefficient that may order the components
     centre: Any  # the terms' means
     grid: Any
     starts: Any  # the parameters at several modes, along a first axis
@@ -54,7 +53,7 @@ def _descend(ordered: jax.Array, knee: Any = 0.5) -> jax.Array:
 
 @dataclass(frozen=True)
 class Coefficients(Part):
-    """Independent normal coefficients. With a ``pivot``, the components ascend in ``coefficients @ data.axis``."""
+    """Independent normal coefficients. With a ``pivot``, the components ascend in the coefficient at that place."""
 
     name: str
     shape: tuple[int, ...]
@@ -68,14 +67,14 @@ class Coefficients(Part):
         if self.pivot is None:
             return {self.name: free[self.name]}, 0.0
         rows = free[self.name].reshape(self.shape[0], -1)
-        (levels, log_jacobian), others = _ascend(rows[:, self.pivot], data.knee), rows.at[:, self.pivot].set(0.0)
-        return {self.name: rows.at[:, self.pivot].set(levels - others @ data.axis).reshape(self.shape)}, log_jacobian
+        levels, log_jacobian = _ascend(rows[:, self.pivot], data.knee)
+        return {self.name: rows.at[:, self.pivot].set(levels).reshape(self.shape)}, log_jacobian
 
     def unconstrain(self, parameters: Arrays, hypers: Arrays, data: Data) -> Arrays:
         if self.pivot is None:
             return {self.name: parameters[self.name]}
         rows = parameters[self.name].reshape(self.shape[0], -1)
-        return {self.name: rows.at[:, self.pivot].set(_descend(rows @ data.axis, data.knee))}
+        return {self.name: rows.at[:, self.pivot].set(_descend(rows[:, self.pivot], data.knee))}
 
     def log_prior(self, parameters: Arrays, hypers: Arrays, data: Data) -> Arrays:
         terms = norm.logpdf(parameters[self.name], hypers[f"{self.name}.loc"], hypers[f"{self.name}.scale"])
@@ -84,7 +83,7 @@ class Coefficients(Part):
     def draw(self, key: jax.Array, earlier: Arrays, hypers: Arrays, data: Data) -> Arrays:
         drawn = hypers[f"{self.name}.loc"] + hypers[f"{self.name}.scale"] * jax.random.normal(key, self.shape)
         if self.pivot is not None:
-            drawn = drawn[jnp.argsort(drawn.reshape(self.shape[0], -1) @ data.axis)]
+            drawn = drawn[jnp.argsort(drawn.reshape(self.shape[0], -1)[:, self.pivot])]
         return {self.name: drawn}
 
 
@@ -209,12 +208,12 @@ class Layout:
         vector = jnp.concatenate([jnp.ravel(parameters[part.name]) for part in self.coefficient_parts])
         return vector[self.places], jnp.broadcast_to(parameters["sigma2"], (self.components,)), parameters["weight"]
 
-    def ranked(self, parameters: Any, axis: Any) -> Any:
+    def ranked(self, parameters: Any) -> Any:
         """What the components are ordered by. This and ``sort`` take NumPy's arrays too."""
         if isinstance(self.order, int):
-            return (parameters["mu"].reshape(self.components, -1) * axis).sum(1)
+            return parameters["mu"].reshape(self.components, -1)[:, self.order]
         return parameters["sigma2" if self.order == "variance" else "weight"]
 
-    def sort(self, parameters: Any, axis: Any) -> Any:
-        order = self.ranked(parameters, axis).argsort()
+    def sort(self, parameters: Any) -> Any:
+        order = self.ranked(parameters).argsort()
         return {name: array[order] if name != "beta" and array.ndim else array for name, array in parameters.items()}

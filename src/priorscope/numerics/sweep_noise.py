@@ -4,7 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-# Each is accepted with probability above 0.95, so all fail less than once in 10^7 draws; the last then stands.
+from priorscope.numerics.variates import propose_gamma
+
+# Each is accepted with probability above 0.95, so all fail less than once in 10^7 draws; the mean then stands in.
 _TRIES = 6
 
 
@@ -19,15 +21,12 @@ def uniforms(seed: jax.Array, count: int) -> jax.Array:
 def gamma_noise(key: jax.Array, shape: tuple[int, ...]) -> tuple[jax.Array, jax.Array]:
     """For ``gamma``, whose concentration need not be known yet."""
     first, second = jax.random.split(key)
-    return jax.random.normal(first, (*shape, _TRIES)), jax.random.exponential(second, (*shape, _TRIES + 1))
+    return jax.random.normal(first, (*shape, _TRIES)), jax.random.exponential(second, (*shape, _TRIES))
 
 
 def gamma(concentration: jax.Array, noise: tuple[jax.Array, jax.Array]) -> jax.Array:
-    """Marsaglia and Tsang's (2000) draw at the concentration plus 1, brought down by a power of a uniform."""
-    (normal, exponential), centre = noise, concentration[..., None] + 2 / 3
-    cube = jnp.maximum(1 + normal / jnp.sqrt(9 * centre), 1e-100) ** 3
-    accepted = -exponential[..., :-1] < normal**2 / 2 + centre * (1 - cube + jnp.log(cube))
-    chosen = cube[..., -1]
-    for at in reversed(range(_TRIES - 1)):
-        chosen = jnp.where(accepted[..., at], cube[..., at], chosen)
-    return centre[..., 0] * chosen * jnp.exp(-exponential[..., -1] / concentration)
+    """The first proposal that is accepted."""
+    (values, rejected), chosen = propose_gamma(concentration[..., None], noise[0], -noise[1]), concentration
+    for at in reversed(range(_TRIES)):
+        chosen = jnp.where(rejected[..., at], chosen, values[..., at])
+    return chosen

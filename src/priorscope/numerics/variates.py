@@ -27,22 +27,25 @@ def _uniforms(key: jax.Array, count: int, shape: tuple[int, ...]) -> jax.Array:
     return jax.random.uniform(key, (count, *shape), minval=2.0**-60)
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(2,))
-def _gamma(key: jax.Array, concentration: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-    # Marsaglia and Tsang's method needs a concentration of 1; a uniform's power takes a smaller one back down.
+def propose_gamma(concentration: jax.Array, normal: jax.Array, level: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Marsaglia and Tsang's (2000) proposal, and whether it is rejected at ``level``, the log of a uniform."""
+    # The method needs a concentration of 1; a uniform's power takes a smaller one back down.
     small = concentration < 1
     d = concentration + small - 1 / 3
+    root = 1 + normal / jnp.sqrt(9 * d)
+    bound = normal**2 / 2 + d * (1 - root**3 + 3 * jnp.log(jnp.abs(root)))
+    # Given acceptance, the slack under the bound is a fresh exponential variable.
+    value = d * root**3 * jnp.exp(small * (level - bound) / concentration)
+    return value.clip(np.finfo(float).tiny), (root <= 0) | (level > bound)
 
+
+@partial(jax.custom_jvp, nondiff_argnums=(2,))
+def _gamma(key: jax.Array, concentration: jax.Array, shape: tuple[int, ...]) -> jax.Array:
     def propose(key: jax.Array) -> tuple[jax.Array, jax.Array]:
         first, second = _uniforms(key, 2, shape)
-        normal = ndtri(first)
-        root = 1 + normal / jnp.sqrt(9 * d)
-        bound = normal**2 / 2 + d * (1 - root**3 + 3 * jnp.log(jnp.abs(root)))
-        level = jnp.log(second)
-        # Given acceptance, the slack under the bound is a fresh exponential variable.
-        return d * root**3 * jnp.exp(small * (level - bound) / concentration), (root <= 0) | (level > bound)
+        return propose_gamma(concentration, ndtri(first), jnp.log(second))
 
-    return _by_rejection(key, shape, propose).clip(np.finfo(float).tiny)
+    return _by_rejection(key, shape, propose)
 
 
 @_gamma.defjvp
