@@ -211,3 +211,8 @@ def test_the_plot_shows_each_curve_of_a_loaded_fit(tmp_path):
     assert (first.get_xlabel(), second.get_xlabel()) == ("a", "b")
     b, height = second.lines[-1].get_data()
     np.testing.assert_allclose(height, (b - 4) ** 2 / 10 - np.mean((curved()["b"] - 4) ** 2 / 10), atol=0.25)
+
+
+def test_a_transformed_response_cannot_be_smoothed_in_itself():
+    with pytest.raises(ValueError, match="'a' is the response"):
+        ps.models.additive("log(a) ~ x", curved(), "a")

@@ -315,8 +315,10 @@ def test_a_check_without_a_region_stays_where_the_prior_suits_the_data():
 
 @slow
 def test_a_prior_of_narrow_components_is_seen_to_empty_one():
-    """Each component in use costs this prior over 300 in log density, and the second gains the likelihood only 61."""
-    fit = ps.fit(geyser().with_prior({"sigma2.concentration": 80, "sigma2.rate": 1}), method="gibbs")
+    """A broad component costs this prior over 300 in log density, and a second gains the likelihood only 61."""
+    y = bundled("faithful")["waiting"] + np.random.default_rng(0).random(272)  # a narrow one would sit on ties
+    model = ps.models.mixture("y ~ 1", {"y": y}, 2, {"sigma2.concentration": 80, "sigma2.rate": 1})
+    fit = ps.fit(model, method="gibbs")
     assert fit.converged
     assert np.mean(fit.draws["posterior"]["weight"].values.min(-1) < 0.05) > 0.99
 

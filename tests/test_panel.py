@@ -367,3 +367,13 @@ def test_bad_new_data_are_named():
         ps.predict(panels.fixed_effects(), NEW)
     with pytest.raises(ValueError, match="need the column 'g'"):
         ps.predict(panels.random_effects(), NEW.drop(columns="g"))
+
+
+@pytest.mark.parametrize("effects", ["pooled", "fixed", "random", None])
+def test_a_dot_leaves_the_group_out(effects):
+    random = np.random.default_rng(0)
+    frame = {"paid": random.normal(size=12), "x": random.normal(size=12), "id": np.arange(12) // 3}
+    model = (
+        ps.models.panel("paid ~ .", frame, "id", effects) if effects else ps.models.frontier("paid ~ .", frame, "id")
+    )
+    assert set(model.quantities["beta"].axes[0]) - {"Intercept"} == {"x"}

@@ -71,8 +71,9 @@ def additive(
         raise unknown("criterion in choose", choose, CRITERIA)
     knots, points, frame = whole_number(knots, "knots", 3, MAX_KNOTS), read_points(points), as_frame(data)
     equation, columns = read_formula(formula, frame), numeric_columns(frame, names, "smooth")
-    if equation.response in names:
-        raise ValueError(f"{equation.response!r} is the response, so it cannot be in smooth.")
+    source, *others = map(str, equation.specs[0].required_variables or [equation.response])
+    if source in names and not others:
+        raise ValueError(f"{source!r} is the response, so it cannot be in smooth.")
     bases = [fit_basis(name, column, knots) for name, column in zip(names, columns.T, strict=True)]
     added = [at for at, name in enumerate(names) if name not in equation.terms]
     terms = [*equation.terms, *(names[at] for at in added)]

@@ -22,6 +22,7 @@ def plot_curves(fit: Any, smooth: str | Iterable[str] | None = None, bands: Sequ
         axes.axhline(0, color=GREY, linewidth=0.7)
         fan(axes, values[owners == name].astype(float), draws.values[owners == name], bands)
         axes.set(xlabel=plain(name), ylabel="curve, less its mean", xmargin=0)
+        axes.locator_params("x", nbins=5)  # long numbers would run into each other
         open_frame(axes)
     return finish(figure, fit, band_caption(bands))
 

@@ -21,6 +21,7 @@ from priorscope.models._panel.groups import (
     read_groups,
     require_several,
     summarise,
+    without_group,
 )
 from priorscope.models._panel.inefficiency import INEFFICIENCIES
 from priorscope.models._panel.rows import row_outcomes
@@ -64,7 +65,8 @@ def frontier(
     if not isinstance(inefficiency, str) or inefficiency not in INEFFICIENCIES:
         raise unknown("inefficiency", inefficiency, INEFFICIENCIES)
     law, noise, cost, frame = INEFFICIENCIES[inefficiency], Variance(scale_prior), flag(cost, "cost"), as_frame(data)
-    groups, equation = None if group is None else read_groups(frame, group), read_formula(formula, frame)
+    groups = None if group is None else read_groups(frame, group)
+    equation = read_formula(formula, without_group(frame, formula, group))
     if groups is not None:
         require_several(groups, "Leave group= out, for an inefficiency in each row.")
     y, x = equation.y, equation.x

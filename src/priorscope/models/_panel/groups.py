@@ -1,5 +1,6 @@
 """Which group each row is in, and all that the likelihood needs of the rows."""
 
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,6 +49,12 @@ def read_groups(frame: pd.DataFrame, group: Any) -> Groups:
     refuse_rows(blank[codes], frame, f"Column {group!r} is blank", "Drop those rows, or give them a group.")
     merged, names = pd.factorize(np.array(spelled, object))
     return Groups(group, tuple(names), merged[codes])
+
+
+def without_group(frame: pd.DataFrame, formula: Any, group: Any) -> pd.DataFrame:
+    """The frame for the formula, in which ``.`` must not turn the groups' labels into terms."""
+    named = re.search(rf"(?<!\w){re.escape(str(group))}(?!\w)", str(formula))
+    return frame if named or group not in frame.columns else frame.drop(columns=group)
 
 
 class Summary(NamedTuple):

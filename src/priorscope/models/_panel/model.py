@@ -25,6 +25,7 @@ from priorscope.models._panel.groups import (
     require_several,
     stratify,
     summarise,
+    without_group,
 )
 from priorscope.models._panel.rows import GAUSSIAN_LAWS, row_outcomes
 from priorscope.models._regression.build import rough_fit
@@ -101,9 +102,9 @@ def panel(
     if effects == "pooled":
         if group is not None:
             read_groups(frame, group)
-        return linear(formula, frame, prior, scale_prior=scale_prior)
+        return linear(formula, without_group(frame, formula, group), prior, scale_prior=scale_prior)
 
-    groups, equation = read_groups(frame, group), read_formula(formula, frame)
+    groups, equation = read_groups(frame, group), read_formula(formula, without_group(frame, formula, group))
     if effects == "fixed":
         equation, read = _without_intercept(equation)
     else:
