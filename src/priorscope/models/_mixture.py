@@ -45,8 +45,8 @@ _INTERCEPT = "Intercept"
 _LOG_2, _LOG_10 = math.log(2), math.log(10)
 _REACH = {
     **dict.fromkeys(["mu.loc", "beta.loc"], (0.5, 0.5)),
-    **dict.fromkeys(["mu.scale", "beta.scale", "sigma.scale", "weight.concentration"], (_LOG_2, _LOG_10)),
-    "sigma2.concentration": (_LOG_2, _LOG_2),
+    **dict.fromkeys(["mu.scale", "beta.scale", "sigma.scale"], (_LOG_2, _LOG_10)),
+    **dict.fromkeys(["sigma2.concentration", "weight.concentration"], (_LOG_2, _LOG_2)),
     "sigma2.rate": (2 * _LOG_2, 2 * _LOG_2),
 }
 
