@@ -70,7 +70,7 @@ def test_slope_under_a_tightening_prior(built_in):
     assert predicted["se"].max() < 0.005
 
 
-@pytest.mark.parametrize("built_in", [True, False])
+@pytest.mark.parametrize("built_in", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_a_near_jump_is_resolved_or_marked(built_in):
     surface = ps.manifold(zoo.conflict(12, built_in), {"beta.scale[x]": (0.05, 1)}, "mean(beta[x])", max_fits=60)
     scales = np.append(np.linspace(0.5, 0.58, 41), np.geomspace(0.05, 1, 40))

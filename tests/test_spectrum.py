@@ -57,6 +57,7 @@ def test_the_mix_of_three_priors():
         result.sobol()
 
 
+@pytest.mark.slow
 def test_a_mix_of_matrices_agrees_with_direct_fits():
     model, statistics = zoo.zellner(), "mean(Sigma[invest_ge,invest_we])"
     ends = np.array([[[4000, 1500], [1500, 900]], [[3000, -1000], [-1000, 500]]])

@@ -130,15 +130,9 @@ def test_the_prior_follows_the_units(drawn):
     np.testing.assert_allclose(scaled["irf"], values["irf"] * np.reshape([1, 100, 1], (3, 1, 1, 1)), atol=1e-7)
 
 
+@slow
 @pytest.mark.parametrize(
-    ("make", "series"),
-    [
-        (ps.models.tvp_var, 2),
-        *(
-            pytest.param(*case, marks=slow)
-            for case in [(ps.models.tvp_var, 3), (ps.models.var_sv, 3), (ps.models.tvp_var, 1)]
-        ),
-    ],
+    ("make", "series"), [*((ps.models.tvp_var, series) for series in (1, 2, 3)), (ps.models.var_sv, 3)]
 )
 def test_the_sampler_leaves_the_joint_distribution_invariant(make, series):
     """Geweke's test, at fixed regressors. The chains start from SciPy's draws of the prior, and must keep its laws."""
