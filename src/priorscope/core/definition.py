@@ -53,7 +53,7 @@ class Definition:
             changed = ", ".join(
                 f"{self.space.labels[at]} = {theta[at]:g}" for at in np.flatnonzero(theta != self.theta)[:6]
             )
-            return f"the starting log prior is {log_prior} at {changed}; is a bound reversed, or a scale negative?"
+            return f"the starting log prior is {log_prior} at {changed}, as with a bound reversed, or a scale negative"
         return None
 
 
