@@ -155,7 +155,7 @@ class Restricted(Coefficients):
 
     def noise(self, key: jax.Array, sweeps: tuple[int, ...]) -> Any:
         first, second = jax.random.split(key)
-        return super().noise(first, sweeps), jax.random.uniform(second, (*sweeps, len(self._intervals.places)))
+        return super().noise(first, sweeps), jax.random.uniform(second, (*sweeps, 2 * len(self._intervals.places)))
 
     def update(self, parameters: Arrays, working: Working, noise: Any, hypers: Arrays) -> tuple[Arrays, Any]:
         # With the restricted coefficients last, only as many whitened coordinates feel the restrictions.
@@ -163,16 +163,21 @@ class Restricted(Coefficients):
         order, free = np.append(np.delete(np.arange(self.count), places), places), self.count - len(places)
         scale, departure = self.scale(parameters, hypers)[order], (beta - self.loc(hypers))[order]
         factor, here = whiten(Working(working.gram[order][:, order], working.slope[order]), scale, departure)
-        rates = solve_lower(factor[free:, free:], (self._matrix[:, places] * scale[free:]).T)
+        corner = factor[free:, free:]
+        # The whitened axes cross correlations, and the coefficients' own run along a bound that binds hard.
+        directions = jnp.vstack([jnp.eye(len(places)), corner / jnp.linalg.norm(corner, axis=1, keepdims=True)])
+        rates = directions @ solve_lower(corner, (self._matrix[:, places] * scale[free:]).T)
 
-        def move(slack: jax.Array, coordinate: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
-            at, rate, uniform = coordinate
+        def move(state: tuple[jax.Array, jax.Array], line: tuple[jax.Array, ...]) -> tuple[Any, None]:
+            (point, slack), (direction, rate, uniform) = state, line
+            at = direction @ point
             ends = at - slack.clip(0.0) / rate
             low, high = jnp.where(rate > 0, ends, -np.inf).max(), jnp.where(rate < 0, ends, np.inf).min()
-            drawn = jnp.where(high > low, truncated_normal(uniform, low, high), at)
-            return slack + rate * (drawn - at), drawn
+            length = jnp.where(high > low, truncated_normal(uniform, low, high) - at, 0.0)
+            return (point + length * direction, slack + length * rate), None
 
-        _, drawn = jax.lax.scan(move, self._matrix @ beta - self._bounds(hypers), (here[free:], rates, uniforms))
+        slack = self._matrix @ beta - self._bounds(hypers)
+        (drawn, _), _ = jax.lax.scan(move, (here[free:], slack), (directions, rates, uniforms))
         step = scale * solve_upper(factor.T, jnp.append(normal[:free], drawn) - here)
         return {"beta": beta + step[np.argsort(order)]}, height(factor, (departure + step) / scale)
 
