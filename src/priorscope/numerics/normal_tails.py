@@ -8,9 +8,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import erfc, ndtri
+from jax.scipy.special import ndtri
 from numpyro.distributions import constraints
 from numpyro.distributions.transforms import Transform
+
+from priorscope.numerics.truncated import cdf
 
 
 class ProbitTransform(Transform):
@@ -26,8 +28,7 @@ class ProbitTransform(Transform):
         return constraints.interval(self.low, self.high)
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        share = erfc(-x / math.sqrt(2)) / 2
-        return self.low + (self.high - self.low) * share.clip(1e-300, 1 - 1e-15)
+        return self.low + (self.high - self.low) * cdf(x).clip(1e-300, 1 - 1e-15)
 
     def _inverse(self, y: jax.Array) -> jax.Array:
         return ndtri((y - self.low) / (self.high - self.low))

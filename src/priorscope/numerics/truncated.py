@@ -11,6 +11,11 @@ _FAR = 35.0  # erfc underflows soon after, and the asymptotic series is already 
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
+def cdf(x: jax.Array) -> jax.Array:
+    """The distribution function, by one call of erfc."""
+    return erfc(-x / math.sqrt(2)) / 2
+
+
 def _mills_series(x: jax.Array) -> jax.Array:
     """The upper tail over the density, for x past ``_FAR``."""
     r = 1 / x**2
@@ -19,7 +24,7 @@ def _mills_series(x: jax.Array) -> jax.Array:
 
 def _tail_or_series(x: jax.Array) -> tuple[jax.Array, jax.Array]:
     far = x < -_FAR
-    return far, jnp.where(far, _mills_series(jnp.maximum(-x, _FAR)), erfc(-x / math.sqrt(2)) / 2)
+    return far, jnp.where(far, _mills_series(jnp.maximum(-x, _FAR)), cdf(x))
 
 
 @jax.custom_jvp

@@ -7,19 +7,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import erfc
 from jax.scipy.stats import norm
 from numpyro.distributions import constraints
 
 from priorscope.core.density import Arrays, Support
 from priorscope.models._parts import Part
 from priorscope.models._regression.response import Data, Response, Rows, Working
-from priorscope.numerics.truncated import log_cdf, log_mass, truncated_normal
+from priorscope.numerics.truncated import cdf, log_cdf, log_mass, truncated_normal
 from priorscope.numerics.variates import polya_gamma
-
-
-def _cdf(x: jax.Array) -> jax.Array:
-    return erfc(-x / math.sqrt(2)) / 2
 
 
 class Binary(Response):
@@ -34,7 +29,7 @@ class Probit(Binary):
         return log_cdf((2 * rows.y - 1) * index)
 
     def expect(self, parameters: Arrays, index: jax.Array, rows: Rows) -> jax.Array:
-        return _cdf(index)
+        return cdf(index)
 
     def condition(self, parameters: Arrays, noise: Any, hypers: Arrays, data: Data) -> tuple[Arrays, Working]:
         index, sign = self.index(parameters, data.rows), 2 * data.rows.y - 1
@@ -108,10 +103,10 @@ class Ordered(Response):
         return self._level(latent > parameters["centred_cut"][:, None], rows)
 
     def expect(self, parameters: Arrays, index: jax.Array, rows: Rows) -> jax.Array:
-        return self._level(_cdf(index - parameters["centred_cut"][:, None]), rows)
+        return self._level(cdf(index - parameters["centred_cut"][:, None]), rows)
 
     def target(self, parameters: Arrays, index: jax.Array, rows: Rows) -> jax.Array:
-        return jnp.diff(_cdf(parameters["centred_cut"][:, None] - index), axis=0, prepend=0.0, append=1.0)
+        return jnp.diff(cdf(parameters["centred_cut"][:, None] - index), axis=0, prepend=0.0, append=1.0)
 
     def quantities(self, parameters: Arrays, data: Data) -> Arrays:
         return {"cut": parameters["centred_cut"] + data.rows.constants["centre"] @ parameters["beta"]}

@@ -133,12 +133,12 @@ def quantile_regression(
     frame = as_frame(data)
     equation = read_formula(formula, frame)
     rough, choice = rough_data(Rows(equation.y, equation.x, {}), {}), Choice(coefficient_prior, unshrunk, restrictions)
+    residuals, sandwich = equation.y - equation.x @ rough.start["beta"], flag(sandwich, "sandwich")
     pieces, constants = [], []
     for level in levels:
         own: dict[str, Any] = {"level": np.array(level), "excess": 0.0}
-        residuals = equation.y - equation.x @ rough.start["beta"]
         sigma = np.sqrt(rough.start["sigma2"]) * level * (1 - level)
-        if flag(sandwich, "sandwich"):
+        if sandwich:
             _require_fit(equation, residuals, level)
             own["fit"], own["stretch"], sigma, own["excess"] = calibrate(equation.y, equation.x, level)
         index = Index(np.quantile(equation.y, level), _system.spread(equation.y), 10.0)
@@ -149,7 +149,7 @@ def quantile_regression(
     piece, rows = _stack(pieces, names), Rows(equation.y, equation.x, _stack_arrays(constants))
     sample = Sample(equation.response, frame.index, rows, lambda new: Rows(*equation.at(new), rows.constants))
     law = _LAW if len(levels) == 1 and not sandwich else _LAW._replace(log_terms=_NO_TERMS)
-    title = f"quantile regression {formula} at {', '.join(names)}{', with the sandwich spread' * bool(sandwich)}"
+    title = f"quantile regression {formula} at {', '.join(names)}{', with the sandwich spread' * sandwich}"
     data, outcomes = rough._replace(rows=rows, start=piece.start), sample_outcomes(law, sample, (names,))
     return build(title, _density(coefficients, len(levels)), piece, data, sample, outcomes, prior, QuantileRegression)
 
