@@ -14,8 +14,12 @@ import zoo
 from zoo import assert_within
 
 import priorscope as ps
-from priorscope.core.runtime import once
+from priorscope.core.runtime import float64, once
+from priorscope.engine import shipping
 from priorscope.engine.drawwise import apply_law, mean_error
+from priorscope.engine.question import Question
+from priorscope.engine.run import make_plan
+from priorscope.engine.signature import signature
 from priorscope.numerics.lapack import without_split_batches
 from priorscope.study.builtin import built_in_models
 
@@ -160,3 +164,14 @@ def test_its_density_takes_its_own_draws_under_jit_vmap_and_grad(make):
         values, slopes = jax.jit(jax.vmap(jax.value_and_grad(model.log_density, 1), (0, None)))(draws, model.prior)
     assert all(np.isfinite(array).all() for array in jax.tree.leaves((values, slopes)))
     assert slopes.keys() == model.prior.keys()
+
+
+@slow
+@every_model
+def test_it_travels_to_a_worker_unchanged(make):
+    model = make()
+    arrived = shipping.unpack(shipping.pack(model))
+    assert arrived.density is not model.density
+    with float64():
+        one, other = (signature(make_plan(each, Question(model.statistics()[:9]))) for each in (model, arrived))
+    assert one == other

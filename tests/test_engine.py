@@ -25,7 +25,8 @@ def test_a_prior_far_from_the_baseline_is_refitted():
 def test_streams_belong_to_the_prior_and_a_bad_one_harms_no_other(batch_size):
     model = zoo.uniform_prior()
     clean = ps.sweep(model, {"theta.high": [1.0, 2.0, 5.0]}).data
-    mixed = ps.sweep(model, {"theta.high": [5.0, -1.0, np.nan, 1.0, 2.0]}, batch_size=batch_size).data
+    with ps.compute(batch_size=batch_size):
+        mixed = ps.sweep(model, {"theta.high": [5.0, -1.0, np.nan, 1.0, 2.0]}).data
     assert mixed["status"].values.tolist() == ["ok", "invalid", "invalid", "ok", "ok"]
     assert np.isnan(mixed["value"][1:3]).all()
     np.testing.assert_allclose(mixed["value"][[3, 4, 0]], clean["value"], rtol=1e-7)

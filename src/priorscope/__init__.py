@@ -44,6 +44,8 @@ if TYPE_CHECKING:
     from priorscope.core.model import Model as Model
     from priorscope.core.model_set import ModelSet as ModelSet
     from priorscope.core.numpyro_import.convert import from_numpyro as from_numpyro
+    from priorscope.engine.compute import compute as compute
+    from priorscope.engine.slurm import slurm as slurm
     from priorscope.reports.write import report as report
     from priorscope.study.run import run_study as run_study
     from priorscope.tables.read import read_table as read_table
@@ -85,6 +87,8 @@ _HOMES = {
     "Conditional": "core.blocks",
     "Metropolis": "core.blocks",
     "Hamiltonian": "core.blocks",
+    "compute": "engine.compute",
+    "slurm": "engine.slurm",
     "report": "reports.write",
     "read_table": "tables.read",
     "run_study": "study.run",

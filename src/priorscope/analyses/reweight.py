@@ -10,7 +10,7 @@ from priorscope.analyses.sweep import Sweep, run_sweep
 from priorscope.core.checks import between
 from priorscope.core.model import Model
 from priorscope.engine.reweighting import Reweighter
-from priorscope.engine.run import Engine
+from priorscope.engine.rounds import Engine
 from priorscope.engine.tally import Estimates, Precision
 
 

@@ -19,7 +19,8 @@ from priorscope.core.model import Model
 from priorscope.core.model_set import Subject
 from priorscope.core.statistics import Statistic
 from priorscope.engine.question import Question
-from priorscope.engine.run import ROUND_DRAWS, Engine, rounds_for
+from priorscope.engine.rounds import Engine
+from priorscope.engine.run import ROUND_DRAWS, rounds_for
 from priorscope.engine.sets import SetEngine, engine_for, plan_for
 from priorscope.engine.tally import OK, Estimates, Precision
 

@@ -9,6 +9,7 @@ from priorscope.analyses.result import Result, diagnostics, record
 from priorscope.analyses.text import MAX_ROWS, table, with_error
 from priorscope.core.checks import between
 from priorscope.core.hypers import as_columns
+from priorscope.core.memory import gigabytes, require_memory
 from priorscope.core.model import Model
 from priorscope.core.model_set import Subject, as_subject
 from priorscope.core.statistics import Statistic
@@ -18,6 +19,7 @@ from priorscope.engine.sets import engine_for, plan_for
 from priorscope.engine.tally import Estimates, Precision
 
 MAX_SWEEP_ENTRIES = 2**27  # priors times statistics
+_BYTES_PER_PRIOR, _BYTES_PER_VALUE = 400, 80  # of the estimates, while their blocks are being joined
 
 
 class Sweep(Result):
@@ -71,7 +73,6 @@ def sweep(
     precision: float = 0.02,
     draws: int | None = None,
     method: str = "auto",
-    batch_size: int | None = None,
     seed: int = 0,
     progress: bool | None = None,
 ) -> Sweep:
@@ -86,8 +87,6 @@ def sweep(
         The Monte Carlo error to aim for, in the standard units.
     draws
         A fixed number of draws per prior instead, rounded up to a multiple of 2,048.
-    batch_size
-        Priors per compiled call. By default it suits the device.
     """
     effort = rounds_for(draws, Precision(between(precision, "precision", 0)))
     model = as_subject(model, "sweep")
@@ -100,8 +99,22 @@ def sweep(
         title="sweep",
         seed=seed,
         progress=progress,
-        batch_size=batch_size,
     )
+
+
+def read_priors(model: Subject, priors: Mapping[str, Any], statistics: int) -> tuple[dict[str, np.ndarray], list[int]]:
+    """The columns of a sweep that is not too large, and the entries of θ that they set."""
+    columns = as_columns(priors, "priors")
+    count = len(next(iter(columns.values())))
+    varied = list(dict.fromkeys(at for label in columns for at in model.space.indices(label)))
+    size = count * (_BYTES_PER_PRIOR + _BYTES_PER_VALUE * statistics + 24 * len(varied))
+    what = f"A sweep of {count:,} priors by {max(statistics, len(varied)):,} statistics or hyperparameters"
+    if count * max(statistics, len(varied)) > MAX_SWEEP_ENTRIES:
+        raise ValueError(
+            f"{what} would need {gigabytes(size)}, more than the limit of {MAX_SWEEP_ENTRIES:,} entries. Split it."
+        )
+    require_memory(size, what, "Split it.")
+    return columns, varied
 
 
 def run_sweep(
@@ -113,15 +126,8 @@ def run_sweep(
     **options: Any,
 ) -> Sweep:
     """Pass the priors to ``evaluate`` a block at a time. ``options`` are the engine's."""
-    columns = as_columns(priors, "priors")
-    count = len(next(iter(columns.values())))
-    varied = list(dict.fromkeys(at for label in columns for at in model.space.indices(label)))
-    if count * max(len(parsed), len(varied)) > MAX_SWEEP_ENTRIES:
-        raise ValueError(
-            f"{count:,} priors by {max(len(parsed), len(varied)):,} statistics or hyperparameters is more than the "
-            f"limit of {MAX_SWEEP_ENTRIES:,} entries. Split the sweep."
-        )
-    plan = plan_for(model, Question(parsed), method)
+    columns, varied = read_priors(model, priors, len(parsed))
+    plan, count = plan_for(model, Question(parsed), method), len(next(iter(columns.values())))
 
     parts, settings = [], []
     with engine_for(plan, total=count, **options) as running:

@@ -3,12 +3,15 @@
 import _thread
 import sys
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
 from typing import Any, NoReturn
 
 import typer
+
+from priorscope.engine.compute import TaskError
 
 
 class Exit(IntEnum):
@@ -48,7 +51,8 @@ def reported(debug: bool = False) -> Iterator[None]:
         yield
         return
     try:
-        with _no_lost_interrupt():
+        with _no_lost_interrupt(), warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: typer.echo(f"Note: {message}", err=True)  # type: ignore[assignment]
             yield
     except (ValueError, TypeError) as error:
         stop(Exit.WRONG_INPUT, f"Error: {error}")
@@ -56,5 +60,7 @@ def reported(debug: bool = False) -> Iterator[None]:
         raise  # typer ends quietly
     except OSError as error:
         stop(Exit.FAILED, f"Error: cannot write to {error.filename or 'the output'}: {error.strerror or error}.")
+    except (MemoryError, TaskError) as error:
+        stop(Exit.FAILED, f"Error: {str(error) or 'out of memory.'}")
     except KeyboardInterrupt:
         stop(Exit.INTERRUPTED, "\nInterrupted.")

@@ -150,9 +150,26 @@ def run(
     ] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="Replaces the study's seed.")] = None,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print no summaries and no progress.")] = False,
+    checkpoint: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            help="Keep the fits here, for later runs too.  [default: in the report's folder, until it is written]",
+            file_okay=False,
+        ),
+    ] = None,
+    devices: Annotated[int | None, typer.Option(metavar="N", help="Devices per process.  [default: every GPU]")] = None,
+    slurm: Annotated[bool, typer.Option("--slurm", help="Send the fits to Slurm, as array jobs.")] = False,
+    slurm_option: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE", help="An option of sbatch, such as gres=gpu:1. It implies --slurm."),
+    ] = None,
+    jobs: Annotated[
+        int | None, typer.Option(metavar="N", help="The most tasks in an array job.  [default: 16]")
+    ] = None,
     debug: Debug = False,
 ) -> None:
-    """Run a study, and write its report.
+    """Run a study, and write its report. If it is stopped, the same command goes on where it was.
 
     \b
     Exit codes:
@@ -163,15 +180,16 @@ def run(
       130  Interrupted.
     """
     with reported(debug):
-        from priorscope.study.run import run_study
+        import priorscope as ps
 
-        finished = run_study(
-            study,
-            out or study.with_name(f"{study.stem}-report"),
-            seed=seed,
-            progress=False if quiet else None,
-            echo=(lambda text: None) if quiet else typer.echo,
-        )
+        out, executor = out or study.with_name(f"{study.stem}-report"), None
+        if slurm or slurm_option:
+            executor = ps.slurm(**{"folder": out / "slurm"} | _settings(slurm_option))
+        elif jobs is not None:
+            raise ValueError("--jobs is the size of Slurm's array jobs. Add --slurm; one machine uses all its cores.")
+        echo = (lambda text: None) if quiet else typer.echo
+        with ps.compute(executor=executor, jobs=jobs, checkpoint=checkpoint, devices=devices):
+            finished = ps.run_study(study, out, seed=seed, progress=False if quiet else None, echo=echo)
     typer.echo(finished.report if quiet else f"\nReport: {finished.report}")
     if not finished.converged:
         stop(Exit.UNRESOLVED, f"Unresolved: {'; '.join(finished.unresolved)}. The report says why.")

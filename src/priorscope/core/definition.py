@@ -1,5 +1,6 @@
 """The parts of a model, and the checks that turn a user's functions into them."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -18,6 +19,7 @@ from priorscope.core.runtime import once
 
 Coords = Mapping[str, Sequence[Any]]
 
+_TESTED_AT_ONCE = 1024
 _POSITIVE_ARGUMENTS = {"scale", "rate", "concentration", "concentration0", "concentration1", "df"}
 _SYMMETRIC = (type(numpyro_constraints.positive_definite), type(numpyro_constraints.corr_matrix))
 
@@ -43,6 +45,20 @@ class Definition:
     unseen: Any = None  # ``data`` as it is before the outcomes are seen, if quantities are drawn given those
     # By hyperparameter, the standard units down and up that a chosen region spans, if the usual ones are too many.
     reach: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+
+    def valid(self, thetas: np.ndarray) -> np.ndarray:
+        """Whether each row is a valid prior."""
+        valid = self.space.valid(thetas)
+        if self.domains_complete:
+            return valid
+        if len(rows := thetas[valid]) < _TESTED_AT_ONCE:
+            valid[valid] = [self.fault(theta) is None for theta in rows]
+            return valid
+        # A call for each prior would be a trip to the device and back, with the data.
+        padded = np.resize(rows, (math.ceil(len(rows) / _TESTED_AT_ONCE), _TESTED_AT_ONCE, rows.shape[1]))
+        heights = [self.density.log_priors(self.start, self.space.unflatten(part), self.data) for part in padded]
+        valid[valid] = np.isfinite(np.concatenate(heights)[: len(rows)])
+        return valid
 
     def fault(self, theta: np.ndarray) -> str | None:
         """Why θ is not a valid prior, if it is not."""

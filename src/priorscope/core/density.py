@@ -65,8 +65,16 @@ class Density(ABC):
         # Jitted so that the user's Python is traced once, however many programs call it.
         self.evaluate: Callable[..., Evaluation] = jax.jit(self._evaluate)
         self.log_parts = once(self.prior_and_likelihood)
+        self.log_priors = once(self._log_priors)
         self.spreads = once(self._spreads)
         self.locate = once(self.unconstrain)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Compiled programs stay behind when a model goes to another process."""
+        return vars(self) | {"programs": {}}
+
+    def _log_priors(self, z: jax.Array, stacked_hypers: Arrays, data: Any) -> jax.Array:
+        return jax.lax.map(lambda hypers: self.prior_and_likelihood(z, hypers, data)[0], stacked_hypers)
 
     def split(self, z: Any) -> Arrays:
         """Each parameter's unconstrained array."""

@@ -2,8 +2,8 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cache
+from contextlib import contextmanager, nullcontext
+from functools import cache, cached_property
 from typing import Any
 
 import jax
@@ -47,7 +47,9 @@ _fresh_constants = _FreshConstants()
 @contextmanager
 def float64() -> Iterator[None]:
     """Compute in float64 whatever the caller's setting is. Also a decorator."""
-    with jax.enable_x64(True), _fresh_constants:
+    # Where a model casts to float32 itself, a GPU would by default multiply with half the digits.
+    products = nullcontext() if jax.default_backend() == "cpu" else jax.default_matmul_precision("highest")
+    with jax.enable_x64(True), products, _fresh_constants:
         yield
 
 
@@ -85,7 +87,20 @@ def _quick_codegen() -> dict[str, Any]:
     return older_emitters
 
 
-def once(fn: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile ``fn`` as one cheap program that returns NumPy; eager JAX would compile every operation."""
-    compiled = jax.jit(fn, compiler_options=compiler_options(hot=False))
-    return float64()(lambda *args: jax.tree.map(np.asarray, compiled(*args)))
+class once:
+    """``fn`` compiled as one cheap program that returns NumPy; eager JAX would compile every operation."""
+
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        self._fn = fn
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process may have another kind of device, and so other options."""
+        return {"_fn": self._fn}
+
+    @cached_property
+    def _compiled(self) -> Callable[..., Any]:
+        return jax.jit(self._fn, compiler_options=compiler_options(hot=False))
+
+    @float64()
+    def __call__(self, *args: Any) -> Any:
+        return jax.tree.map(np.asarray, self._compiled(*args))

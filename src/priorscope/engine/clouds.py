@@ -4,34 +4,31 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
-from scipy.sparse.csgraph import minimum_spanning_tree
-from scipy.spatial.distance import cdist
 
 from priorscope.engine.samplers import Job
-from priorscope.numerics.smc import CLOUD
+from priorscope.numerics.chains import CLOUD
 
-_GROUP = 256  # priors that are linked at once; as many earlier ones are remembered
-_MAX_PASSES = 2 * _GROUP
+GROUP = 256  # priors that are linked at once; as many earlier ones are remembered
+_MAX_PASSES = 2 * GROUP
 
 # (kind of cloud, jobs) -> for each job, its particles and their log evidence per batch
 Settle = Callable[[str, Sequence[Job]], Iterable[tuple[np.ndarray, np.ndarray]]]
 
 
-class _Cloud(NamedTuple):
+class Cloud(NamedTuple):
     theta: np.ndarray
     particles: np.ndarray
     log_evidence: float
     error: float
 
     @classmethod
-    def of(cls, theta: np.ndarray, z: np.ndarray, replicates: np.ndarray) -> "_Cloud":
+    def of(cls, theta: np.ndarray, z: np.ndarray, replicates: np.ndarray) -> "Cloud":
         z = z.reshape(-1, z.shape[-1])
         level = float(np.nan_to_num(replicates.mean(), nan=-np.inf, neginf=-np.inf))
         error = float(replicates.std() / np.sqrt(len(replicates))) if np.isfinite(level) else 0.0
         return cls(theta, z[np.arange(CLOUD) * len(z) // CLOUD], level, error)
 
-    def beats(self, other: "_Cloud") -> bool:
+    def beats(self, other: "Cloud") -> bool:
         """A cloud that misses a mode has too low an evidence."""
         return self.log_evidence > other.log_evidence + 0.005 + 3 * np.hypot(self.error, other.error)
 
@@ -41,16 +38,16 @@ class Clouds:
 
     def __init__(self, settle: Settle) -> None:
         self._settle = settle
-        self._earlier: list[_Cloud] = []
+        self.earlier: list[Cloud] = []
 
     def find(self, jobs: Sequence[Job]) -> list[np.ndarray]:
         """A cloud for each job: its own scout's, unless a neighbour's particles reveal more of the posterior."""
-        return [cloud for first in range(0, len(jobs), _GROUP) for cloud in self._find(jobs[first : first + _GROUP])]
+        return [cloud for first in range(0, len(jobs), GROUP) for cloud in self._find(jobs[first : first + GROUP])]
 
     @np.errstate(invalid="ignore")
     def _find(self, jobs: Sequence[Job]) -> list[np.ndarray]:
         scouted = zip(jobs, self._settle("scout", jobs), strict=True)
-        clouds = [_Cloud.of(job.theta, *found) for job, found in scouted] + self._earlier
+        clouds = [Cloud.of(job.theta, *found) for job, found in scouted] + self.earlier
         links = _links(np.array([cloud.theta for cloud in clouds]))
         news = set(range(len(clouds)))
         for sweep in range(_MAX_PASSES):
@@ -70,19 +67,23 @@ class Clouds:
             ]
             news = set()
             for (_, to), found in zip(moves, self._settle("carry", carried), strict=True):
-                if (cloud := _Cloud.of(jobs[to].theta, *found)).beats(clouds[to]):
+                if (cloud := Cloud.of(jobs[to].theta, *found)).beats(clouds[to]):
                     clouds[to] = cloud
                     news.add(to)
-        self._earlier = clouds[:_GROUP]
+        self.earlier = clouds[:GROUP]
         return [cloud.particles for cloud in clouds[: len(jobs)]]
 
 
-def _own(cloud: _Cloud, donor: _Cloud) -> Any:
+def _own(cloud: Cloud, donor: Cloud) -> Any:
     return cloud.particles if np.isfinite(cloud.log_evidence) else donor.particles
 
 
 def _links(thetas: np.ndarray) -> list[tuple[int, int]]:
     """Both directions of each edge of the shortest tree through the priors. Ranks make it free of their units."""
+    from scipy import stats
+    from scipy.sparse.csgraph import minimum_spanning_tree
+    from scipy.spatial.distance import cdist
+
     ranks = stats.rankdata(thetas, axis=0)
     ends = np.nonzero(minimum_spanning_tree(1 + cdist(ranks, ranks) - np.eye(len(ranks))))
     return [link for one, other in zip(*ends, strict=True) for link in ((one, other), (other, one))]

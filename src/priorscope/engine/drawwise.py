@@ -10,7 +10,7 @@ from priorscope.core.model import Model
 from priorscope.core.outcomes import Outcomes
 from priorscope.core.runtime import float64
 from priorscope.engine.programs import kept_program
-from priorscope.engine.run import stream_key
+from priorscope.engine.rounds import stream_key
 from priorscope.numerics.batching import STEP_ENTRIES, bounded_map, over_rows
 from priorscope.numerics.chains import BATCHES
 

@@ -17,7 +17,8 @@ from priorscope.engine.integrands import Layout
 from priorscope.engine.ladder import MAX_DENSE
 from priorscope.engine.programs import kept_program
 from priorscope.engine.question import Question
-from priorscope.engine.run import Engine, make_plan
+from priorscope.engine.rounds import Engine
+from priorscope.engine.run import make_plan
 from priorscope.engine.tally import OK, Estimates, Precision, split_rhat
 from priorscope.numerics.batching import bounded_map
 from priorscope.numerics.chains import BATCHES, HARMLESS_WEIGHT

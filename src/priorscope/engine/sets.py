@@ -15,7 +15,8 @@ from priorscope.core.statistics import LOG_EVIDENCE, Statistic, statistic_units
 from priorscope.engine.constants import require_constant_mass, require_normalised
 from priorscope.engine.methods import Plan
 from priorscope.engine.question import Question
-from priorscope.engine.run import ROUND_CHAINS, ROUND_DRAWS, Engine, engine, make_plan, stream_key
+from priorscope.engine.rounds import Engine, stream_key
+from priorscope.engine.run import ROUND_CHAINS, ROUND_DRAWS, engine, make_plan
 from priorscope.engine.tally import Estimates, Precision, probit_unit_error
 
 

@@ -11,6 +11,7 @@ from priorscope.engine.question import Answer, Question
 from priorscope.numerics.chains import BATCHES, Mixing
 
 OK, UNRESOLVED, FAILED, INVALID = "ok", "unresolved", "failed", "invalid"
+DEFERRED = "deferred"  # to a later call, so that no result has it
 
 # Limits for convergence: autocorrelation times in draws, and the share of draws that diverged.
 MAX_BATCH_TIME, MAX_CHAIN_TIME, MAX_DIVERGENT = 8.0, 13.0, 0.001
@@ -116,13 +117,16 @@ class Tally:
     @np.errstate(invalid="ignore", over="ignore")
     def add(self, priors: np.ndarray, answer: Answer | None, mixing: Mixing | None) -> None:
         """Add one round for each entry of ``priors``, which may repeat."""
-        for at, prior in enumerate(priors):
+        left = np.arange(len(priors))
+        while len(left):
+            prior, first = np.unique(priors[left], return_index=True) if len(left) > 1 else (priors[left[0]], 0)
+            at, left = left[first], np.delete(left, first)
             self.rounds[prior] += 1
             if mixing:
-                self._mixing[prior] += [field[at] for field in mixing]
+                self._mixing[prior] += np.transpose([field[at] for field in mixing])
             if answer:
                 step = answer.estimate[at] - self._mean[prior]
-                self._mean[prior] += step / self.rounds[prior]
+                self._mean[prior] += step / self.rounds[prior, None, None]
                 self._scatter[prior] += step * (answer.estimate[at] - self._mean[prior])
                 self._variance[prior] += answer.variance[at]
                 self._resolution[prior] += answer.resolution[at]

@@ -8,7 +8,7 @@ import numpy as np
 from jax.custom_batching import sequential_vmap
 
 from priorscope.engine.methods import Plan
-from priorscope.engine.run import stream_key
+from priorscope.engine.rounds import stream_key
 from priorscope.engine.samplers import Job
 from priorscope.engine.tally import has_mixed
 from priorscope.numerics.lapack import without_split_batches

@@ -7,6 +7,7 @@ for a nearly Gaussian posterior it takes one gradient. All chains share the step
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +15,7 @@ import jax.numpy as jnp
 from blackjax.mcmc import hmc
 from blackjax.mcmc.integrators import IntegratorState
 
+from priorscope.numerics.batching import in_any_lane
 from priorscope.numerics.chains import Draws, Effort, LogDensity
 from priorscope.numerics.gaussian import Gaussian
 from priorscope.numerics.jumps import jump
@@ -64,7 +66,7 @@ def sample_hmc(log_density: LogDensity, start: Start, key: jax.Array, draws: int
     chains, size = start.positions.shape
     warm_windows = max(3, math.ceil(_WARMUP_DRAWS / (chains * _WINDOW)))
     windows = warm_windows + math.ceil(draws / _WINDOW)
-    jump_key = jax.random.fold_in(key, 2**31 - 1)
+    jump_key, any_rival = jax.random.fold_in(key, 2**31 - 1), in_any_lane(start.has_rival)
 
     def run_window(window: _Window, index: jax.Array) -> tuple[_Window, tuple[jax.Array, ...]]:
         warming, approximation = index < warm_windows, window.approximation
@@ -96,7 +98,8 @@ def sample_hmc(log_density: LogDensity, start: Start, key: jax.Array, draws: int
                 return jump(key, state, log_density, approximation, start)
 
             keys = jax.random.split(jax.random.fold_in(jump_key, first), chains)
-            states = jax.lax.cond(start.has_rival, lambda: jax.vmap(cross)(keys, states), lambda: states)
+            crossed = partial(jax.lax.cond, start.has_rival, lambda: jax.vmap(cross)(keys, states), lambda: states)
+            states = jax.lax.cond(any_rival, crossed, lambda: states)
             return (states, log_step), (states, log_step, diverged, walled)
 
         states = hmc.HMCState(approximation.whiten(window.z), window.log_density, window.gradient @ approximation.root)

@@ -1,18 +1,21 @@
-"""Keep batched matrix factorisations from deadlocking XLA's CPU thread pool.
+"""Rewrite a finished program's batched matrix factorisations to suit the device. A user's density may hold some too.
 
-jaxlib splits a large batch of LAPACK calls over the pool and waits for the parts on a pool thread. When as many
-such calls meet as there are cores, nothing is left to run the parts (seen with jaxlib 0.10 on two cores). A user's
-density may hold such calls too, so the finished program is rewritten: each large batch becomes a loop over
-pieces that are too small for jaxlib to split.
+On the CPU, jaxlib splits a large batch of LAPACK calls over the pool and waits for the parts on a pool thread. When
+as many such calls meet as there are cores, nothing is left to run the parts (seen with jaxlib 0.10 on two cores). So
+each large batch becomes a loop over pieces that are too small for jaxlib to split.
+
+On a GPU each library call is a launch of its own, so tiny matrices are factorised in arithmetic that XLA can fuse.
 """
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 from jax.extend.core import jaxpr_as_fun
 
+from priorscope.numerics import unrolled
 from priorscope.numerics.batching import largest_divisor
 
 _FACTORISATIONS = {"cholesky", "triangular_solve", "lu", "eigh", "eig", "svd", "qr", "geqrf", "schur"}
@@ -21,9 +24,7 @@ _SPLIT_WORK, _OPERATIONS = 200_000, {"cholesky": 2, "triangular_solve": 2}
 
 
 def without_split_batches(fn: Callable[..., Any]) -> Callable[..., Any]:
-    """``fn``, safe to run beside other programs on the CPU. Its arguments must be pytrees of arrays."""
-    if jax.default_backend() != "cpu":
-        return fn
+    """``fn`` rewritten, and so safe to run beside other programs. Its arguments must be pytrees of arrays."""
 
     def rewritten(*args: Any) -> Any:
         program, shapes = jax.make_jaxpr(fn, return_shape=True)(*args)
@@ -34,7 +35,7 @@ def without_split_batches(fn: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _rewrite(value: Any) -> Any:
-    """A jaxpr, or an equation's parameter that may hold some, with every large batch looped."""
+    """A jaxpr, or an equation's parameter that may hold some, with its factorisations rewritten."""
     if isinstance(value, tuple) and value and all(hasattr(item, "eqns") or item is None for item in value):
         items = list(map(_rewrite, value))
         unchanged = all(new is old for new, old in zip(items, value, strict=True))
@@ -57,19 +58,31 @@ def _rewrite_equation(equation: Any) -> Any:
         unchanged = all(params[name] is value for name, value in equation.params.items())
         return equation if unchanged else equation.replace(params=params)
     shapes = [jax.ShapeDtypeStruct(variable.aval.shape, variable.aval.dtype) for variable in equation.invars]
+    if (replacement := _unrolled(equation, shapes) or _looped(equation, shapes)) is None:
+        return equation
+    (call,) = jax.make_jaxpr(jax.jit(replacement))(*shapes).eqns
+    return equation.replace(primitive=call.primitive, params=call.params)
+
+
+def _unrolled(equation: Any, shapes: list[Any]) -> Callable[..., Any] | None:
+    fn = {"cholesky": unrolled.cholesky, "triangular_solve": unrolled.triangular_solve}.get(equation.primitive.name)
+    tiny = 0 < shapes[0].shape[-1] <= unrolled.MAX_ORDER and shapes[0].dtype.kind == "f"
+    return partial(fn, **equation.params) if callable(fn) and tiny and jax.default_backend() != "cpu" else None
+
+
+def _looped(equation: Any, shapes: list[Any]) -> Callable[..., Any] | None:
     batch = shapes[0].shape[:-2]
     volume = max(shapes[0].shape[-2:]) * max(math.prod(shape.shape[-2:]) for shape in shapes)
     length = largest_divisor(
         math.prod(batch), _SPLIT_WORK // (1 + volume * _OPERATIONS.get(equation.primitive.name, 30))
     )
-    if length >= math.prod(batch):
-        return equation
+    # The device's own word, since tests take a GPU's branches on the CPU by renaming the backend.
+    if length >= math.prod(batch) or jax.local_devices()[0].platform != "cpu":
+        return None
 
-    @jax.jit
     def looped(*operands: jax.Array) -> Any:
         pieces = [operand.reshape(-1, length, *operand.shape[-2:]) for operand in operands]
         results = jax.lax.map(lambda piece: equation.primitive.bind(*piece, **equation.params), pieces)
         return jax.tree.map(lambda result: result.reshape(batch + result.shape[2:]), results)
 
-    (call,) = jax.make_jaxpr(looped)(*shapes).eqns
-    return equation.replace(primitive=call.primitive, params=call.params)
+    return looped

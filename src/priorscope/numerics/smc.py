@@ -17,13 +17,12 @@ from blackjax.smc import ess, resampling, solver
 from jax.scipy.special import logsumexp
 
 from priorscope.numerics.batching import bounded_map, over_rows
-from priorscope.numerics.chains import Draws, Effort, LogDensity, batches_per_chain, probed_draws
+from priorscope.numerics.chains import CLOUD, Draws, Effort, LogDensity, batches_per_chain, probed_draws
 from priorscope.numerics.gaussian import Gaussian
 from priorscope.numerics.hmc import QUARTER_TURN, split_move
 from priorscope.numerics.laplace import Start
 from priorscope.numerics.mixture import Mixture, Proposal, fit_mixture, pick
 
-CLOUD = 1024  # particles that describe where a posterior is
 _KEPT_SHARE = 0.6  # of the effective sample size, at each stage
 _MAX_STAGES, _MAX_STEPS = 300, 16
 _LEAST_LOG_RISE = -700.0

@@ -9,10 +9,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from filelock import FileLock
+
 PAGE, APPENDIX, MANIFEST = "report.html", "appendix.tex", ".priorscope-report"
 TABLES, FIGURES, CSV, CLAIMS, RESULTS = FOLDERS = ("tables", "figures", "csv", "claims", "results")
 
-_STAGING = ".priorscope-staging-"
+_STAGING, _LOCK = ".priorscope-staging-", ".priorscope-lock"
 # The manifest decides what a rerun deletes, so a line counts only if it names a file that a report could write.
 _MANIFEST_LINE = re.compile(
     rf"^([0-9a-f]{{64}})  ({re.escape(PAGE)}|{re.escape(APPENDIX)}|(?:{'|'.join(FOLDERS)})/[a-z0-9-]+\.[a-z]+)$",
@@ -39,9 +41,14 @@ def check_destination(out: str | os.PathLike[str]) -> Path:
 def publish(built: Path, folder: Path) -> None:
     """Replace the report in ``folder`` by the files under ``built``: all of them or, on an error, none."""
     fresh = {path.relative_to(built).as_posix(): _digest(path) for path in sorted(built.rglob("*")) if path.is_file()}
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / _LOCK):  # two runs on one folder take turns
+        _replace(built, folder, fresh)
+
+
+def _replace(built: Path, folder: Path, fresh: dict[str, str]) -> None:
     earlier = _our_files(folder)
     _refuse_others(folder, fresh, earlier)
-    folder.mkdir(parents=True, exist_ok=True)
     for abandoned in folder.glob(f"{_STAGING}*"):
         shutil.rmtree(abandoned, ignore_errors=True)
 

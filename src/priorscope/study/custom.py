@@ -9,6 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 from numpyro.primitives import Messenger
@@ -104,10 +105,24 @@ def _user_code(path: Path) -> Iterator[None]:
         sys.path.remove(folder)
 
 
+@contextmanager
+def neighbours_importable(study: Study) -> Iterator[None]:
+    """Let an executor's workers import what the study's model files do."""
+    files = [study.locate(section["file"]) for section in (study.model, *study.rivals.values()) if "file" in section]
+    folders = [str(path.resolve().parent) for path in files]
+    sys.path += folders
+    try:
+        yield
+    finally:
+        for folder in folders:
+            sys.path.remove(folder)
+
+
 def _look_up(path: Path, name: str) -> Any:
     module = ModuleType("_priorscope_study_model")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module  # dataclasses look their module up
+    cloudpickle.register_pickle_by_value(module)  # no worker could import it
     exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
     if name not in vars(module):
         raise unknown(f"name in {path.name}:", name, (key for key in vars(module) if not key.startswith("_")))

@@ -7,12 +7,13 @@ from priorscope.analyses.claims import parse_claims
 from priorscope.analyses.region import read_region
 from priorscope.analyses.spectrum import MAX_PRIORS
 from priorscope.analyses.survey import MAX_STATISTICS
+from priorscope.analyses.sweep import read_priors
 from priorscope.core.checks import within
 from priorscope.core.model import Model
 from priorscope.core.model_set import require_same_outcomes
 from priorscope.study.builtin import build_built_in
 from priorscope.study.custom import build_custom
-from priorscope.study.schema import Settings, Study, check_labels, labelled
+from priorscope.study.schema import DATA_KEYS, Settings, Study, check_keys, check_labels, labelled
 from priorscope.study.source import DataSource
 
 
@@ -53,6 +54,20 @@ def build_rivals(study: Study, model: Model) -> dict[str, Model]:
         return {}
     require_same_outcomes(models := {"model": model, **rivals})
     return models
+
+
+def read_sweeps(study: Study, model: Model) -> dict[str, Settings]:
+    """Each sweep's priors, from the study itself or from a table whose headers are the labels."""
+    sweeps = {}
+    for name, section in study.sweeps.items():
+        with within(study.path.name), within(f"[sweeps.{name}]"):
+            if "file" in section:
+                check_keys(section, DATA_KEYS)
+                section = DataSource(replace(study, data=section)).read((), every=True, incomplete="refuse")
+            check_labels(section, model.space.blocks)
+            sweeps[name] = read_priors(model, section, len(model.statistics(study.statistics)))[0]
+            model.space.assign(model.theta, {label: column[0] for label, column in sweeps[name].items()})
+    return sweeps
 
 
 def check_questions(study: Study, model: Model) -> None:

@@ -11,6 +11,8 @@ import priorscope as ps
 from priorscope.core.checks import whole_number
 from priorscope.study.schema import Study, read_study
 
+CHECKPOINT = ".priorscope-checkpoint"
+
 
 @dataclass(frozen=True)
 class StudyRun:
@@ -47,7 +49,8 @@ def run_study(
     """Run a study file and write its report to the folder ``out``.
 
     The whole study, and ``out``, are checked before the first analysis starts. A study can name Python code, and
-    a formula can contain some, so run only studies that you trust.
+    a formula can contain some, so run only studies that you trust. Until the report is written, finished fits are
+    kept in ``out``, unless ``ps.compute`` names another checkpoint; a run that was stopped goes on from them.
 
     Parameters
     ----------
@@ -61,24 +64,33 @@ def run_study(
         study = replace(study, seed=whole_number(seed, "seed", 0, 2**63))
 
     # These load JAX, which a slip in the study file should not have to wait for.
+    from priorscope.engine.checkpoint import discard_fits
+    from priorscope.engine.compute import current
     from priorscope.reports.output import check_destination
-    from priorscope.study.prepare import build_rivals, build_subject, check_questions
+    from priorscope.study.custom import neighbours_importable
+    from priorscope.study.prepare import build_rivals, build_subject, check_questions, read_sweeps
 
-    check_destination(out)
+    own_checkpoint = check_destination(out) / CHECKPOINT
     subject = build_subject(study)
     check_questions(study, subject.model)
-    rivals = build_rivals(study, subject.model)
+    sweeps, rivals = read_sweeps(study, subject.model), build_rivals(study, subject.model)
 
     echo(str(subject))
-    analyses, results = _analyses(study, rivals), {}
-    for step, (heading, analysis) in enumerate(analyses.items(), 1):
-        echo(f"\n[{step}/{len(analyses)}] {heading}\n")
-        results[heading] = analysis(subject.model, seed=study.seed, progress=progress)
-        echo(str(results[heading]))
-    return StudyRun(results, ps.report(*results.values(), out=out, title=study.title))
+    analyses, results = _analyses(study, sweeps, rivals), {}
+    with neighbours_importable(study), ps.compute(checkpoint=current().checkpoint or own_checkpoint) as run:
+        for step, (heading, analysis) in enumerate(analyses.items(), 1):
+            echo(f"\n[{step}/{len(analyses)}] {heading}\n")
+            results[heading] = analysis(subject.model, seed=study.seed, progress=progress)
+            echo(str(results[heading]))
+    if run.reused:
+        echo(f"\n{run.reused:,} of {run.reused + run.made:,} fits came from the checkpoint.")
+    report = ps.report(*results.values(), out=out, title=study.title)
+    if run.checkpoint != current().checkpoint:
+        discard_fits(own_checkpoint)
+    return StudyRun(results, report)
 
 
-def _analyses(study: Study, rivals: dict[str, Any]) -> dict[str, Callable[..., Any]]:
+def _analyses(study: Study, sweeps: dict[str, Any], rivals: dict[str, Any]) -> dict[str, Callable[..., Any]]:
     """What the study asks for, by heading. Each takes the model, ``seed`` and ``progress``."""
     statistics = study.statistics
     jacobian = partial(ps.sensitivity, statistics=statistics, precision=study.tolerance / 2, draws=study.draws)
@@ -99,6 +111,8 @@ def _analyses(study: Study, rivals: dict[str, Any]) -> dict[str, Callable[..., A
         analyses |= {f"Claim {claim}": partial(check, claim=claim) for claim in study.claims}
     for name, priors in study.spectra.items():
         analyses[f"Spectrum {name}"] = partial(ps.spectrum, priors=priors, **mapping)
+    for name, priors in sweeps.items():
+        analyses[f"Sweep {name}"] = partial(ps.sweep, priors=priors, statistics=statistics, precision=study.tolerance)
     if study.predictive_check:
         analyses["Predictive check"] = ps.predictive_check
     if study.empirical_bayes:

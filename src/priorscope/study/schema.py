@@ -37,6 +37,7 @@ class Study:
     prior: Settings = field(default_factory=dict)
     regions: dict[str, Settings] = field(default_factory=dict)
     spectra: dict[str, dict[str, Settings]] = field(default_factory=dict)
+    sweeps: dict[str, Settings] = field(default_factory=dict)  # lists of values by label, or a file of them
     rivals: dict[str, Settings] = field(default_factory=dict)  # each as ``model``, with a ``prior`` of its own
     empirical_bayes: Settings = field(default_factory=dict)  # a region
 
@@ -46,7 +47,7 @@ class Study:
 
 
 TOP_KEYS = tuple(entry.name for entry in fields(Study) if entry.name != "path")
-_DATA_KEYS = ("file", *(entry.name for entry in fields(ReadOptions)))
+DATA_KEYS = ("file", *(entry.name for entry in fields(ReadOptions)))
 
 
 def expect(value: Any, kind: Any, name: str, wanted: str) -> Any:
@@ -113,7 +114,7 @@ def _table(value: Any, name: str) -> Settings:
 def _data(value: Any, name: str) -> Settings:
     table = {"file": value} if isinstance(value, str) else _table(value, name)
     with within("[data]"):
-        check_keys(table, _DATA_KEYS)
+        check_keys(table, DATA_KEYS)
         if "file" not in table:
             raise ValueError('It needs the data file, as in file = "houses.csv".')
     return table
@@ -179,4 +180,5 @@ _READERS: dict[str, Any] = {
     "empirical_bayes": labelled,
     "regions": _named_labelled,
     "spectra": _spectra,
+    "sweeps": _named_labelled,
 }

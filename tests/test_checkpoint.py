@@ -1,0 +1,194 @@
+"""Runs that are stopped and resumed."""
+
+import errno
+import subprocess
+import sys
+import threading
+import time
+import warnings
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import xarray as xr
+import zoo
+
+import priorscope as ps
+from priorscope.core.runtime import float64
+from priorscope.engine import checkpoint
+from priorscope.engine.question import Question
+from priorscope.engine.run import make_plan
+from priorscope.engine.signature import signature
+
+MEANS = {"m": [*np.linspace(-3, 3, 20), np.nan, 0.5, 0.5]}
+
+
+def sweep(folder, priors=MEANS, model=None, **options):
+    with ps.compute(checkpoint=folder) as run:
+        return ps.sweep(model or zoo.normal_mean(), priors, "mean(theta)", **options).data, run
+
+
+def files(folder):
+    return sorted(folder.glob("*/*.npz"))
+
+
+def test_stored_fits_are_reused_in_any_order_and_change_nothing(tmp_path):
+    plain = ps.sweep(zoo.normal_mean(), MEANS, "mean(theta)").data
+    _, first = sweep(tmp_path, {"m": MEANS["m"][::-3]})
+    found, second = sweep(tmp_path)
+    xr.testing.assert_identical(found, plain)
+    assert (first.reused, first.made, second.reused, second.made) == (0, 8, 9, 14)
+    again, third = sweep(tmp_path)
+    xr.testing.assert_identical(again, plain)
+    assert third.made == 0
+
+
+def test_a_manifold_resumes_to_the_same_surface(tmp_path):
+    def surface():
+        return ps.manifold(zoo.normal_mean(), {"m": (-2, 2), "s": (0.3, 3)}, "mean(theta)").data
+
+    with ps.compute(checkpoint=tmp_path):
+        surface()
+    for path in files(tmp_path)[::2]:
+        path.unlink()
+    with ps.compute(checkpoint=tmp_path) as run:
+        resumed = surface()
+    xr.testing.assert_identical(resumed, surface())
+    assert run.reused > 0
+    assert run.made > 0
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"seed": 1}, {"precision": 0.03}, {"draws": 4096}, {"model": zoo.normal_mean().with_prior({"s": 2.0})}],
+    ids=lambda change: next(iter(change)),
+)
+def test_fits_of_another_request_are_noticed_and_left_alone(tmp_path, change):
+    sweep(tmp_path)
+    before = files(tmp_path)
+    with pytest.warns(UserWarning, match="another model, data, prior or request"):
+        found, run = sweep(tmp_path, **change)
+    assert run.reused == 0
+    assert set(before) < set(files(tmp_path))
+    assert not found["value"].equals(sweep(tmp_path)[0]["value"]) or "precision" in change
+
+
+def toy(y=2.0, weights=(1.0, 2.0), power=2, nested=3.0, shift=0.0):
+    weights, inner = np.array(weights), np.full(2000, nested)
+    scaled = jax.jit(lambda theta: theta * inner)
+    model = ps.Model(
+        lambda parameters, hypers: -((parameters["theta"] - hypers["m"]) ** 2),
+        lambda parameters, y: -jnp.sum(weights * (y - scaled(parameters["theta"])[1000]) ** power),
+        {"theta": 0.0},
+        {"m": 0.0},
+        np.array([y, 1.0]),
+    )
+    return model.with_quantities(shifted=lambda parameters: parameters["theta"] + shift)
+
+
+@float64()
+def stamp(model):
+    return signature(make_plan(model, Question(model.statistics())))
+
+
+def test_the_signature_follows_the_code_and_every_number_in_it():
+    assert stamp(toy()) == stamp(toy())
+    changes = [{}, {"y": 2 + 1e-12}, {"weights": (1.0, 2.5)}, {"power": 4}, {"nested": 3.5}, {"shift": 1e-9}]
+    assert len({stamp(toy(**change)) for change in changes}) == len(changes)
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda raw: b"", lambda raw: raw[:-40], lambda raw: raw[:900] + b"\xff" * 99 + raw[999:]]
+)
+def test_a_damaged_file_is_made_again(tmp_path, damage):
+    whole, _ = sweep(tmp_path)
+    (path := max(files(tmp_path), key=lambda path: path.stat().st_size)).write_bytes(damage(path.read_bytes()))
+    with warnings.catch_warnings(action="ignore"):
+        found, run = sweep(tmp_path)
+    xr.testing.assert_identical(found, whole)
+    assert run.made > 0
+
+
+def test_a_stored_file_runs_no_code(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return (tmp_path / "ran").mkdir, ()
+
+    whole, _ = sweep(tmp_path)
+    np.savez(files(tmp_path)[0], keys=np.array([Trap()], object))
+    with warnings.catch_warnings(action="ignore"):
+        xr.testing.assert_identical(sweep(tmp_path)[0], whole)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_full_disk_is_named_and_loses_no_stored_fit(tmp_path, monkeypatch):
+    def fsync(descriptor):
+        if files(tmp_path):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch, ps.compute(batch_size=1):
+        patch.setattr(checkpoint.os, "fsync", fsync)
+        with pytest.raises(OSError, match=r"No space left on device\. The fits stored so far are kept"):
+            sweep(tmp_path, many := {"m": np.linspace(-3, 3, 300)})
+    assert [path for path in tmp_path.rglob("*") if path.is_file()] == files(tmp_path)
+    found, run = sweep(tmp_path, many)
+    xr.testing.assert_identical(found, ps.sweep(zoo.normal_mean(), many, "mean(theta)").data)
+    assert run.reused > 0
+
+
+@pytest.mark.filterwarnings("ignore:The fits in")
+def test_two_runs_share_a_folder(tmp_path):
+    plain, found = ps.sweep(zoo.normal_mean(), MEANS, "mean(theta)").data, []
+    runs = [threading.Thread(target=lambda: found.append(sweep(tmp_path)[0])) for _ in range(2)]
+    for step in (threading.Thread.start, threading.Thread.join):
+        for run in runs:
+            step(run)
+    stored, last = sweep(tmp_path)
+    assert (len(found), last.made) == (2, 0)
+    for each in (*found, stored):
+        xr.testing.assert_identical(each, plain)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"checkpoint": __file__}, "Cannot keep a checkpoint in"),
+        ({"checkpoint": True}, "path of a folder"),
+        ({"executor": "slurm"}, "submit method"),
+        ({"jobs": 0}, "jobs"),
+        ({"devices": "gpu"}, "a list from jax.devices"),
+    ],
+)
+def test_wrong_settings_are_named(options, message):
+    with pytest.raises((ValueError, TypeError), match=message), ps.compute(**options):
+        pass
+
+
+KILLED = """
+import sys, numpy as np, priorscope as ps
+from priorscope.engine import relay
+relay._SHORTEST = 0.05
+model = ps.models.linear("price ~ lotsize + bedrooms", ps.datasets.windsor())
+with ps.compute(checkpoint=sys.argv[2] or None):
+    ps.sweep(model, {"beta.scale[bedrooms]": np.geomspace(100, 1e4, 4000)}).save(sys.argv[1])
+"""
+
+
+@pytest.mark.slow
+def test_a_sweep_that_is_killed_ten_times_ends_with_the_same_result(tmp_path):
+    folder, random, stored = tmp_path / "fits", np.random.default_rng(0), [0]
+    command = [sys.executable, "-c", KILLED, tmp_path / "resumed.nc", folder]
+    for _ in range(10):
+        with subprocess.Popen(command) as process:
+            while len(files(folder)) == stored[-1] and process.poll() is None:
+                time.sleep(0.01)
+            time.sleep(random.uniform(0, 0.3))
+            process.kill()
+        assert process.returncode == -9, "the sweep must still be running when it is killed"
+        stored.append(len(files(folder)))
+    subprocess.run(command, check=True)
+    subprocess.run([*command[:3], tmp_path / "whole.nc", ""], check=True)
+    xr.testing.assert_identical(ps.load(tmp_path / "resumed.nc").data, ps.load(tmp_path / "whole.nc").data)
+    keys = np.concatenate([np.load(path)["keys"] for path in files(folder)])
+    assert len(keys) == len(set(keys)) == 4000, "no stored fit is made twice"
