@@ -19,6 +19,7 @@ from priorscope.engine import shipping
 from priorscope.engine.drawwise import apply_law, mean_error
 from priorscope.engine.question import Question
 from priorscope.engine.run import make_plan
+from priorscope.engine.samplers import Job
 from priorscope.engine.signature import signature
 from priorscope.numerics.lapack import without_split_batches
 from priorscope.study.builtin import built_in_models
@@ -175,3 +176,25 @@ def test_it_travels_to_a_worker_unchanged(make):
     with float64():
         one, other = (signature(make_plan(each, Question(model.statistics()[:9]))) for each in (model, arrived))
     assert one == other
+
+
+@slow
+@every_model
+def test_its_round_can_be_lowered_for_a_gpu_and_never_calls_the_host(make):
+    """A card is not needed to see an operation that only the CPU has."""
+    model = make()
+    plan = make_plan(model, Question(model.statistics()[:9], ((0,),)))
+    (method, effort), outputs = plan.ladder[0], {}
+
+    def one_round(job, data):
+        for stage in plan.stages(method):
+            outputs[stage.name] = stage.fn(job, data, *(outputs[name] for name in stage.needs))
+        return outputs["answer"]
+
+    jobs = jax.tree.map(lambda leaf: np.array([leaf] * 2), Job(model.theta, np.zeros(2, np.uint32), effort))
+    with float64():
+        traced = jax.jit(jax.vmap(one_round, (0, None))).trace(jobs, (model.data, model.definition.start))
+        text = traced.lower(lowering_platforms=("cuda",)).as_text()
+    assert "stablehlo" in text
+    assert "callback" not in text
+    assert "lapack" not in text

@@ -11,6 +11,7 @@ PAGES = [
     "README.md",
     "docs/analyses.md",
     "docs/claims.md",
+    "docs/scale.md",
     "docs/existing-fits.md",
     "docs/models.md",
     "docs/regression.md",

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import priorscope as ps
-from priorscope.study.prepare import build_subject
+from priorscope.study.prepare import build_subject, read_sweeps
 from priorscope.study.run import run_study
 from priorscope.study.schema import read_study
 
@@ -221,3 +221,40 @@ def test_rivals_checks_and_empirical_bayes(tmp_path):
     (tmp_path / "study.toml").write_text(LINEAR + rival.replace("price ~", "np.log(price) ~"))
     with pytest.raises(ValueError, match="explain different outcomes"):
         run_study(tmp_path / "study.toml", tmp_path / "out")
+
+
+def test_a_sweep_is_read_from_lists_or_from_a_file(write, tmp_path):
+    pd.DataFrame({"beta.loc[bedrooms]": [-5.5, 1e4], "sigma2.rate": [1e7, 2e7]}).to_csv(tmp_path / "p.csv", index=False)
+    listed = '[sweeps.listed]\n"beta.loc[bedrooms]" = [-5.5, 1e4]\nsigma2.rate = [1e7, 2e7]\n'
+    study = read_study(write(LINEAR + listed + '[sweeps.filed]\nfile = "p.csv"\n'))
+    sweeps = read_sweeps(study, build_subject(study).model)
+    for priors in (sweeps["listed"], sweeps["filed"]):
+        assert pd.DataFrame(priors).to_dict("list") == {"beta.loc[bedrooms]": [-5.5, 1e4], "sigma2.rate": [1e7, 2e7]}
+
+
+@pytest.mark.parametrize(
+    ("section", "message"),
+    [
+        ('"beta.loc[bedroom]" = [1, 2]', "bedrooms"),
+        ('"beta.loc" = [1, 2]\n"sigma2.rate" = [1]', "one non-zero length"),
+        ('file = "houses.csv"', "price|driveway"),
+        ('file = "houses.csv"\n"beta.loc" = [1]', "Unknown key"),
+    ],
+)
+def test_a_wrong_sweep_is_named_before_any_analysis(write, tmp_path, section, message):
+    with pytest.raises((ValueError, TypeError), match=rf"\[sweeps.wide\].*({message})"):
+        run_study(write(f"{LINEAR}[sweeps.wide]\n{section}"), tmp_path / "out", echo=pytest.fail)
+
+
+def test_a_study_that_is_stopped_goes_on_and_then_tidies_up(write, tmp_path):
+    study, said = write(LINEAR + '[sweeps.few]\n"beta.loc[bedrooms]" = [0, 1]'), []
+
+    def interrupt(text):
+        if "[2/2]" in text:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run_study(study, tmp_path / "out", echo=interrupt)
+    run_study(study, tmp_path / "out", echo=said.append)
+    assert "1 of 3 fits came from the checkpoint" in said[-1]
+    assert not list(tmp_path.rglob(".priorscope-checkpoint"))

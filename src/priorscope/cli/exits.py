@@ -52,7 +52,7 @@ def reported(debug: bool = False) -> Iterator[None]:
         return
     try:
         with _no_lost_interrupt(), warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: typer.echo(f"Note: {message}", err=True)  # type: ignore[assignment]
+            warnings.showwarning = lambda message, *_: typer.echo(f"Note: {message}", err=True)
             yield
     except (ValueError, TypeError) as error:
         stop(Exit.WRONG_INPUT, f"Error: {error}")

@@ -184,7 +184,8 @@ def run(
 
         out, executor = out or study.with_name(f"{study.stem}-report"), None
         if slurm or slurm_option:
-            executor = ps.slurm(**{"folder": out / "slurm"} | _settings(slurm_option))
+            options = _settings(slurm_option)
+            executor = ps.slurm(options.pop("folder", out / "slurm"), **options)
         elif jobs is not None:
             raise ValueError("--jobs is the size of Slurm's array jobs. Add --slurm; one machine uses all its cores.")
         echo = (lambda text: None) if quiet else typer.echo

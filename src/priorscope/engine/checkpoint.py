@@ -85,7 +85,7 @@ class Store:
             elif (found := np.isin(keys[left], held)).any():
                 order = np.argsort(held)
                 rows = order[np.searchsorted(held[order], keys[left[found]])]
-                yield left[found], Estimates(**{"covariance": None} | fields).take(rows)
+                yield left[found], Estimates._make(map(fields.get, Estimates._fields)).take(rows)
                 left = left[~found]
 
     def save(self, keys: np.ndarray, estimates: Estimates) -> None:

@@ -17,7 +17,7 @@ from priorscope.engine.samplers import Job
 from priorscope.numerics.batching import STEP_ENTRIES
 
 _FEWEST_LANES, _MOST_LANES = 16, 4096  # priors per accelerator in one call
-_BYTES_PER_ENTRY = 64  # XLA holds several copies of the largest arrays
+_COPIES = 8  # that XLA may hold of the draws, and of the chains' largest array
 _SAFE_SHARE = 0.05  # of the free memory; a rough estimate below it needs no closer look
 _REMEDY = "Ask for fewer draws, statistics or hyperparameters, or use a larger machine."
 
@@ -111,7 +111,7 @@ class Dispatcher:
         plan, per_draw = self._plan, self._plan.model.footprint.per_draw
         draws, question = plan.chains * plan.draws, plan.question
         held = draws * (plan.model.density.size + 3 * len(question.statistics) + len(question.directions))
-        return _BYTES_PER_ENTRY * (held + max(min(STEP_ENTRIES, draws * per_draw), plan.chains * per_draw))
+        return 8 * (_COPIES * (held + plan.chains * per_draw) + min(STEP_ENTRIES, draws * per_draw))
 
     def _lanes(self, jobs: int) -> int:
         if self._alone or self._fixed_lanes or self._on_cpu:
