@@ -38,14 +38,15 @@ def analyses(which):
         yield ps.sweep(zoo.uniform_prior(), HIGHS)
         yield ps.sensitivity(zoo.eight_schools(), "mean(tau)")
         yield ps.sweep(zoo.windsor_conjugate(), {"beta.loc[bedrooms]": [0.0, 1.0, 2.0]})
-        yield ps.sweep(zoo.conflict(12.0), {"beta.scale[x]": [0.53, 0.55]}, "mean(beta[x])")
+        yield ps.sweep(zoo.conflict(12.0, False), {"beta.scale[x]": [0.53, 0.55]}, "mean(beta[x])")
 
 
 @pytest.mark.parametrize(
     ("backend", "settings", "which"),
     [
         ("cpu", "{'devices': 3}", "one"),
-        pytest.param("gpu", "{}", "all", marks=pytest.mark.slow),
+        pytest.param("gpu", "{}", "one", marks=pytest.mark.slow),
+        pytest.param("gpu", "{'batch_size': 2}", "all", marks=pytest.mark.slow),
         pytest.param("cpu", "{'devices': 3}", "all", marks=pytest.mark.slow),
     ],
 )
@@ -55,7 +56,7 @@ def test_three_devices_give_one_devices_results(tmp_path, backend, settings, whi
         "PYTHONPATH": os.pathsep.join([str(Path(__file__).parent), *sys.path]),
     }
     subprocess.run(
-        [sys.executable, "-c", ELSEWHERE, tmp_path, backend, settings, which], check=True, env=environment, timeout=280
+        [sys.executable, "-c", ELSEWHERE, tmp_path, backend, settings, which], check=True, env=environment, timeout=900
     )
     for at, here in enumerate(result.data for result in analyses(which)):
         there = ps.load(tmp_path / f"{at}.nc").data

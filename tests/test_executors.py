@@ -100,10 +100,10 @@ def test_dask_gives_the_local_result():
 
 @pytest.mark.slow
 def test_priors_that_need_smc_stay_together(tmp_path):
-    model, priors = zoo.conflict(12.0), {"beta.scale[x]": [0.3, 0.53, 0.54, 0.55, 1.0]}
+    model, priors = zoo.conflict(12.0, False), {"beta.scale[x]": [0.05, 0.53, 0.54, 0.55, 5.0]}
     local = ps.sweep(model, priors, "mean(beta[x])").data
     assert "smc" in local["method"].values
-    assert "gibbs" in local["method"].values
+    assert "hmc" in local["method"].values
     with ThreadPoolExecutor(1) as pool, ps.compute(executor=pool, checkpoint=tmp_path) as run:
         for _ in range(2):
             xr.testing.assert_identical(ps.sweep(model, priors, "mean(beta[x])").data, local)
