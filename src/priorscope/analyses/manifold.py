@@ -40,7 +40,7 @@ def manifold(
     gradients, active
         Whether to learn from each fit's derivatives, and whether to put fits where the emulator is least sure.
     max_fits
-        The budget. By default 64 per axis, at least 160 and at most 400.
+        The budget. By default 64 per axis, from 160 to 400; and 16 per axis where that is more.
     draws
         A fixed number of draws per fit, instead of as many as the tolerance needs.
     """

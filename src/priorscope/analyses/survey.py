@@ -182,7 +182,8 @@ def surveying(
         each.footprint.per_draw >= _MANY_ROWS and each.density.size <= _FEW_PARAMETERS for each in members
     )
     plan = plan_for(model, question, settings.method, settings.estimator, draws=ROUND_DRAWS // (1 + dear))
-    budget = settings.max_fits or int(np.clip(64 * len(chart.region.labels), 160, 400))
+    axes = len(chart.region.labels)
+    budget = settings.max_fits or max(int(np.clip(64 * axes, 160, 400)), 16 * axes)
     with engine_for(plan, seed=settings.seed, progress=settings.progress, title=title) as running:
         survey = Survey(chart, statistics, settings, running, bounds)
         survey.learn(budget, gradients=gradients)

@@ -7,6 +7,7 @@ to three polynomials, grown greedily where they explain the residuals, plus whit
 
 import itertools
 import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,16 @@ _NORMS = np.sqrt(2 * np.arange(_MAX_DEGREE + 1) + 1)
 _DERIVATIVES = 2 * legendre.legder(np.diag(_NORMS))
 
 
+def _factors(terms: list[Term]) -> np.ndarray:
+    """Axes and degrees, shaped (2, terms, factors). A factor of degree 0 fills each place that is left."""
+    return np.frombuffer(b"".join(map(_packed, terms)), np.int64).reshape(-1, _MAX_FACTORS, 2).transpose(2, 0, 1)
+
+
+@lru_cache(maxsize=2**16)
+def _packed(term: Term) -> bytes:
+    return np.array(term + ((0, 0),) * (_MAX_FACTORS - len(term)), np.int64).tobytes()
+
+
 class _Design:
     """The terms at some points. A term enters the values, and the gradient along its own few axes only.
 
@@ -32,21 +43,24 @@ class _Design:
     """
 
     def __init__(self, x: np.ndarray, terms: list[Term], columns: int) -> None:
-        padded = np.array([term + ((0, 0),) * (_MAX_FACTORS - len(term)) for term in terms])
-        axes, degrees, self.count = padded[..., 0], padded[..., 1], len(terms)
+        (axes, degrees), self.count = _factors(terms), len(terms)
         powers = legendre.legvander(2 * x.T - 1, _MAX_DEGREE).swapaxes(1, 2)
         table = powers * _NORMS[:, None]
         self.values = table[axes[:, 0], degrees[:, 0]]
         for slot in range(1, _MAX_FACTORS):
             self.values *= table[axes[:, slot], degrees[:, slot]]
         self.blocks = [(np.arange(len(terms)), self.values)]
-        for axis in range(columns - 1):
-            places, slots = np.nonzero((axes == axis) & (degrees > 0))
-            block = (_DERIVATIVES.T @ powers[axis, :-1])[degrees[places, slots]]
-            for shift in range(1, _MAX_FACTORS):
-                other = (places, (slots + shift) % _MAX_FACTORS)
-                block *= table[axes[other], degrees[other]]
-            self.blocks.append((places, block))
+        if columns == 1:
+            return
+        places, slots = np.nonzero(degrees)
+        order = np.argsort(axes[places, slots], kind="stable")
+        places, slots = places[order], slots[order]
+        slopes = (_DERIVATIVES.T @ powers[:, :-1])[axes[places, slots], degrees[places, slots]]
+        for shift in range(1, _MAX_FACTORS):
+            other = (places, (slots + shift) % _MAX_FACTORS)
+            slopes *= table[axes[other], degrees[other]]
+        edges = np.searchsorted(axes[places, slots], np.arange(columns)).tolist()
+        self.blocks += [(places[start:stop], slopes[start:stop]) for start, stop in itertools.pairwise(edges)]
 
     def times(self, weights: np.ndarray) -> np.ndarray:
         """The function with these weights, shaped (points, columns)."""
@@ -75,20 +89,22 @@ def _growth(x: np.ndarray) -> np.ndarray:
 class SparsePolynomial:
     """Bayesian regression on the chosen terms, for data of about unit size."""
 
-    def __init__(self, observed: Observations, settings: dict[str, Any]) -> None:
+    def __init__(self, observed: Observations, settings: dict[str, Any], design: _Design | None = None) -> None:
         self.settings, self._observed = settings, observed
-        self._terms = [tuple(map(tuple, term)) for term in settings["terms"]]
+        growing = design is not None
+        self._terms = settings["terms"] if growing else [tuple(map(tuple, term)) for term in settings["terms"]]
         self._misfit = np.array(settings["misfit"])  # per column: the variance that the terms leave
         self._noise = np.einsum("ncc->nc", observed.noise)
         self._inflation = np.array(settings["inflation"])  # per point: how much more than that they leave there
         self.typicality = 1 / _growth(observed.x)
         self._precision = 1 / (self._noise + self._misfit * (self._inflation / self.typicality)[:, None])
-        design = _Design(observed.x, self._terms, observed.y.shape[1])
+        design = design or _Design(observed.x, self._terms, observed.y.shape[1])
         gram = design.gram(self._precision)
         gram[np.diag_indices_from(gram)] = np.diag(gram) * (1 + 1e-12) + 1.0
         self._root = linalg.lapack.dtrtri(linalg.cholesky(gram.T, overwrite_a=True, check_finite=False))[0]
         self._weights = self._root @ (self._root.T @ design.project(self._precision * observed.y))
         self._residuals = observed.y - design.times(self._weights)
+        self._design = design if growing else None  # too large to keep in each of a thousand finished emulators
 
     @classmethod
     def fit(cls, observed: Observations, previous: dict[str, Any] | None = None) -> "SparsePolynomial":
@@ -129,6 +145,9 @@ class SparsePolynomial:
                 "misfit": (misfit + 1e-10).tolist(),
                 "inflation": inflation.tolist(),
             },
+            self._design
+            if self._design and terms is self._terms
+            else _Design(self._observed.x, terms, self._observed.y.shape[1]),
         )
 
     def _strengths(self) -> np.ndarray:
@@ -141,17 +160,11 @@ class SparsePolynomial:
         """The neighbours of the strongest terms that explain more of the residuals than chance would."""
         x, y, _ = self._observed
         parents = [(), *(self._terms[at] for at in np.argsort(-np.abs(self._weights))[:_PARENTS])]
-        steps = itertools.chain(
-            itertools.product(parents, range(x.shape[1]), [1]),
-            ((term, axis, rise) for term in self._terms for axis, _ in term for rise in (1, 2)),
-            (((), axis, 2) for axis in range(x.shape[1])),
+        every = tuple(range(x.shape[1]))
+        neighbours = set(_raised((), every, (2,))).union(
+            *(_raised(term, every, (1,)) for term in parents), *(_raised(term, None, (1, 2)) for term in self._terms)
         )
-        neighbours = {_raised(*step) for step in steps} - set(self._terms)
-        candidates = sorted(
-            term
-            for term in neighbours
-            if len(term) <= _MAX_FACTORS and all(degree <= _MAX_DEGREE for _, degree in term)
-        )
+        candidates = sorted(neighbours.difference(self._terms))
         if not candidates:
             return []
         design = _Design(x, candidates, y.shape[1])
@@ -187,7 +200,10 @@ class SparsePolynomial:
         return errors * np.sqrt(self._inflation)
 
 
-def _raised(term: Term, axis: int, rise: int) -> Term:
-    degrees = dict(term)
-    degrees[axis] = degrees.get(axis, 0) + rise
-    return tuple(sorted(degrees.items()))
+@lru_cache(maxsize=2**12)
+def _raised(term: Term, axes: tuple[int, ...] | None, rises: tuple[int, ...]) -> tuple[Term, ...]:
+    """The allowed terms with a higher degree along one of ``axes``, or of the term's own."""
+    own = dict(term)
+    grown = (own | {axis: own.get(axis, 0) + rise} for axis in axes or own for rise in rises)
+    allowed = (each for each in grown if len(each) <= _MAX_FACTORS and max(each.values()) <= _MAX_DEGREE)
+    return tuple(tuple(sorted(each.items())) for each in allowed)
