@@ -43,7 +43,11 @@ def publish(built: Path, folder: Path) -> None:
     fresh = {path.relative_to(built).as_posix(): _digest(path) for path in sorted(built.rglob("*")) if path.is_file()}
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / _LOCK):  # two runs on one folder take turns
-        _replace(built, folder, fresh)
+        try:
+            _replace(built, folder, fresh)
+        finally:
+            with suppress(OSError):
+                (folder / _LOCK).unlink()
 
 
 def _replace(built: Path, folder: Path, fresh: dict[str, str]) -> None:
