@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 # The exact references live with the tests, and the simulated supermarket with the experiments.
-PATHS = [str(Path(__file__).parents[1] / folder) for folder in ("benchmarks", "tests", "experiments")]
+PATHS = [str(Path(__file__).parents[1] / folder) for folder in ("src", "benchmarks", "tests", "experiments")]
 
 
 def in_process(module: str, function: str, *args: object) -> dict:
@@ -29,10 +29,14 @@ def in_process(module: str, function: str, *args: object) -> dict:
     return merged | {"whole": parts[0]["clock"] - start, "peak": peak}
 
 
+def environment() -> dict[str, str]:
+    """For a process that measures this checkout, with no compilation cache."""
+    return os.environ | {"PYTHONPATH": os.pathsep.join(PATHS), "JAX_ENABLE_COMPILATION_CACHE": "false"}
+
+
 def run(command: list[str]) -> tuple[str, float]:
     """The output of a command and its peak memory in MB, with no compilation cache."""
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(PATHS), "JAX_ENABLE_COMPILATION_CACHE": "false"}
-    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(command, env=environment(), stdout=subprocess.PIPE, text=True) as process:
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
     if status:
