@@ -127,9 +127,9 @@ def particle_cycle(data):
         lambda key, states, p, row: 0.8 * states + 0.7 * jax.random.normal(key, states.shape),
         lambda states, p, row: norm.logpdf(row, p["mean"] + states, 0.7),
         data["cycle"].to_numpy(),
-        lambda p, hypers: norm.logpdf(p["mean"], hypers["mean.loc"], hypers["mean.scale"]),
-        {"mean": 2.0},
-        {"mean.loc": 0.0, "mean.scale": 3.0},
+        log_prior=lambda p, hypers: norm.logpdf(p["mean"], hypers["mean.loc"], hypers["mean.scale"]),
+        init={"mean": 2.0},
+        prior={"mean.loc": 0.0, "mean.scale": 3.0},
         observe=lambda key, states, p, row: p["mean"] + states + 0.7 * jax.random.normal(key, states.shape),
     )
 

@@ -12,7 +12,8 @@ from zoo import assert_within
 import priorscope as ps
 from priorscope.core.runtime import once
 from priorscope.engine.drawwise import draw_prior
-from priorscope.models._panel.inefficiency import INEFFICIENCIES, mean_decay, positive_normal
+from priorscope.models._panel.inefficiency import INEFFICIENCIES, mean_decay
+from priorscope.numerics.truncated import positive_normal
 
 slow = pytest.mark.slow
 LAWS = {"exponential": stats.expon, "half_normal": stats.halfnorm}
@@ -90,7 +91,7 @@ def test_predictions_for_known_and_new_firms(case):
 
 
 def test_conditional_draws_are_right_far_into_the_tail():
-    centre, uniform = np.array([[-3e3], [-30.1], [-29.9], [-5], [0], [4], [50]]), np.array([1e-3, 0.3, 0.9, 1 - 1e-9])
+    centre, uniform = np.array([[-3e3], [-35.1], [-34.9], [-5], [0], [4], [50]]), np.array([1e-3, 0.3, 0.9, 1 - 1e-9])
     drawn = once(positive_normal)(uniform, centre)
     fall = special.log_ndtr(centre - drawn) - special.log_ndtr(centre)
     np.testing.assert_allclose(fall, np.log1p(-uniform) + 0 * centre, rtol=1e-4)

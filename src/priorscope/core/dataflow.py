@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax.extend.core import Literal
+from jax.interpreters.partial_eval import dce_jaxpr
 
 _LOOPS = {"scan", "while", "cond"}
 
@@ -78,3 +79,11 @@ class Dataflow:
         """The inputs that meet ``source`` in an inequality."""
         tests = (node for node in self.nodes if node.operation in {"lt", "le", "gt", "ge"})
         return frozenset().union(*(node.sources for node in tests if source in node.sources)) - {source}
+
+
+def pruned(fn: Callable[..., Any], *args: Any) -> Any:
+    """``fn(*args)`` without the work that its results do not need, which JAX would batch and differentiate first."""
+    closed, shapes = jax.make_jaxpr(fn, return_shape=True)(*args)
+    jaxpr = dce_jaxpr(closed.jaxpr, [True] * len(closed.out_avals), instantiate=True)[0]
+    results = jax.core.eval_jaxpr(jaxpr, closed.consts, *jax.tree.leaves(args))
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)

@@ -20,6 +20,7 @@ import numpy as np
 from jax.scipy.special import ndtri
 from jax.scipy.stats import norm
 
+from priorscope.core.dataflow import pruned
 from priorscope.core.density import Arrays
 from priorscope.core.model import PARAMETERS, Model
 from priorscope.engine.integrands import Integrands, Layout
@@ -90,7 +91,7 @@ class Reducer:
 
         return _Point(
             lambda z, amounts=None: self._model.density.log_posterior(z, hypers(amounts), data),
-            lambda z, amounts=None, seed=None: self._layout.stack(self._values(z, hypers(amounts), data, seed)),
+            lambda z, amounts=None, seed=None: self._layout.stack(pruned(self._values, z, hypers(amounts), data, seed)),
             hypers,
         )
 

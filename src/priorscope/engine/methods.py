@@ -1,7 +1,7 @@
 """A plan's methods, as stages that are pure functions of one job."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -13,6 +13,8 @@ from priorscope.engine.ladder import APPROXIMATIONS, MAX_DENSE, Rung
 from priorscope.engine.question import Question
 from priorscope.engine.samplers import Job, Posterior
 from priorscope.numerics.chains import Draws, Mixing, mixing
+
+_LEAST_STARTS = 8  # as many as a round has chains, so that a fit with fewer shares the compiled search
 
 
 class Stage(NamedTuple):
@@ -82,6 +84,8 @@ class Plan:
         direct = method == "gibbs" and getattr(self.model.density.gibbs, "direct", False)
 
         def diagnosed(posterior: Posterior, *inputs: Any) -> tuple[Draws, Mixing]:
+            if inputs:
+                inputs = (inputs[0]._replace(positions=inputs[0].positions[: self.chains]), *inputs[1:])
             draws = sample(posterior, *inputs)
             if inputs:
                 draws = draws._replace(has_rival=inputs[0].has_rival, rival=inputs[0].rival.mean)
@@ -105,7 +109,7 @@ class Plan:
 
     def search(self) -> Stage:
         """The stage that finds the modes and starts the chains."""
-        return self._stage("start", None, (), Posterior.search)
+        return replace(self, chains=max(self.chains, _LEAST_STARTS))._stage("start", None, (), Posterior.search)
 
     def reduction(self) -> Stage:
         """The stage from draws to an answer."""

@@ -1,9 +1,8 @@
 """How a curve may bend away from a straight line: a natural cubic spline, penalised by its squared curvature."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.interpolate import BSpline
 
 _RESOLUTION = 9  # decimals of the range; values closer than this count as tied
 _MAX_SAMPLE = 20_000  # order statistics that stand in for a longer column
@@ -18,7 +17,7 @@ class Basis(NamedTuple):
 
     low: float
     high: float
-    spline: BSpline  # on the range mapped to [0, 1]
+    spline: Any  # a B-spline on the range mapped to [0, 1]
     sizes: np.ndarray  # each function's root mean square, in descending order
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
@@ -32,6 +31,8 @@ class Basis(NamedTuple):
 
 def fit_basis(name: str, values: np.ndarray, knots: int) -> Basis:
     """At most ``knots`` knots, at quantiles of the distinct values, so that ties never make two coincide."""
+    from scipy.interpolate import BSpline
+
     low, high = float(values.min()), float(values.max())
     if low == high:
         raise ValueError(f"The smooth column {name!r} is constant, so it has no curve. Leave it out.")

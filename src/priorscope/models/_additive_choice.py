@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.optimize import minimize
 
 from priorscope.core.density import Arrays
 from priorscope.core.runtime import compiler_options
@@ -52,6 +51,8 @@ def choose_smoothness(
     layout: Layout, hypers: Arrays, data: Data, rows: Any, limits: np.ndarray, free: np.ndarray
 ) -> Choice:
     """The best values of the ``free`` smooths. With ``rows``, a pair of y and x, they are cross-validated."""
+    from scipy.optimize import minimize
+
     inputs = jax.device_put((hypers, data, rows))
 
     def evaluate(logs: np.ndarray) -> tuple[float, np.ndarray]:

@@ -18,6 +18,7 @@ from priorscope.numerics.gibbs import Gibbs
 from priorscope.numerics.random_walk import Constant, Path, Prior, Walk
 from priorscope.numerics.small import cholesky, solve_lower
 from priorscope.numerics.var import impulse_responses
+from priorscope.numerics.variates import gamma
 from priorscope.numerics.volatility_walk import draw_volatility, volatility_noise
 
 # For each group of coefficients: the hyperparameter of its first value's variance, and its innovations' covariance.
@@ -239,14 +240,14 @@ class DriftingDensity(NoncentredDensity):
 
     def _noise(self, key: jax.Array, shape: tuple[int, ...], hypers: Arrays, data: Data) -> Any:
         (chi_key, volatility_key, *keys), shape = jax.random.split(key, 2 + len(self.groups)), (*shape, _PASSES)
-        # One call serves all groups, as each takes a second to compile.
+        # One call serves all groups, as each is a loop to compile.
         freedoms = {name: group.noise_freedom(self._prior(name, hypers)) for name, group in self.groups.items()}
         freedoms["log_sigma"] = jnp.tile(freedoms["log_sigma"], (_VOLATILITY_DRAWS, 1))
         edges, flat = (
             np.cumsum([own.size for own in freedoms.values()]),
             jnp.hstack([*map(jnp.ravel, freedoms.values())]),
         )
-        chi_squared = jnp.split(2 * jax.random.gamma(chi_key, flat / 2, (*shape, edges[-1])), edges[:-1], -1)
+        chi_squared = jnp.split(2 * gamma(chi_key, flat / 2, (*shape, edges[-1])), edges[:-1], -1)
         noise = {
             name: group.noise(key, own.reshape(shape + freedoms[name].shape), self.shape.series - (name == "a"))
             for (name, group), key, own in zip(self.groups.items(), keys, chi_squared, strict=True)

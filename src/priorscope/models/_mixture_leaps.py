@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 from priorscope.core.density import Arrays
 from priorscope.models._mixture_parts import CONCENTRATION, Layout
@@ -41,7 +41,7 @@ def laplace(layout: Layout, mode: Any, y: np.ndarray, x: np.ndarray, scale: np.n
     vector = np.concatenate([np.ravel(mode[part.name]) for part in layout.coefficient_parts])
     count, variances, weights = layout.components, np.broadcast_to(mode["sigma2"], layout.components), mode["weight"]
     errors = y - vector[layout.places] @ x.T
-    shares = special.softmax(np.log(weights)[:, None] + stats.norm.logpdf(errors, 0, np.sqrt(variances)[:, None]), 0)
+    shares = special.softmax(np.log(weights / np.sqrt(variances))[:, None] - errors**2 / (2 * variances[:, None]), 0)
     owners = np.zeros(count, int) if layout.common_variance else np.arange(count)
     shapes = CONCENTRATION + np.bincount(owners, shares.sum(1)) / 2
     rates = rate + np.bincount(owners, np.sum(shares * errors**2, axis=1)) / 2

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from scipy import linalg, ndimage
+from scipy import linalg
 
 from priorscope.core.checks import whole_number
 from priorscope.core.density import Arrays
@@ -229,6 +229,8 @@ def _inverse(upper: np.ndarray) -> np.ndarray:
 
 def _rough_log_variances(y: np.ndarray, x: np.ndarray) -> np.ndarray:
     """Where the sampler starts: moving averages of a constant VAR's squared recursive residuals."""
+    from scipy import ndimage
+
     columns = np.hstack([x, y]) / np.linalg.norm(np.hstack([x, y]), axis=0).clip(1e-300)
     squares = np.empty_like(y)
     for at, series in enumerate(y.T):

@@ -126,7 +126,7 @@ def _glide(key: jax.Array, z: jax.Array, frame: Gaussian, log_density: LogDensit
     stretch = jax.random.uniform(jax.random.fold_in(key, 1), minval=0.55, maxval=1.3)
     angle = stretch * jnp.minimum(QUARTER_TURN / steps, jnp.exp(log_step))
     before = hmc.init(frame.whiten(z), whitened)
-    after, accepted, diverging, _ = split_move(key, before, whitened, angle, steps.astype(int))
+    after, accepted, diverging, *_ = split_move(key, before, whitened, angle, steps.astype(int))
     # Whitening and back would round a particle that stays put, and one by a wall could cross it.
     return jnp.where(jnp.all(after.position == before.position), z, frame.colour(after.position)), accepted, diverging
 

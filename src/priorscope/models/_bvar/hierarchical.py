@@ -16,6 +16,7 @@ from priorscope.core.density import Arrays
 from priorscope.models import _system
 from priorscope.models._bvar import conjugate
 from priorscope.models._bvar.layout import Data, Family, Sizes
+from priorscope.numerics import variates
 from priorscope.numerics.gibbs import Gibbs
 
 _NEWTON_STEPS = 12
@@ -75,7 +76,7 @@ def family(sizes: Sizes, names: tuple[str, ...], dummy_rows: int) -> Family:
 
     def draw_prior(key: jax.Array, hypers: Arrays) -> Arrays:
         (first, second), (shapes, rates) = jax.random.split(key), laws(hypers)
-        drawn = named(jax.random.gamma(first, shapes) / rates)
+        drawn = named(variates.gamma(first, shapes, (size,)) / rates)
         return drawn | conjugate.draw_prior(sizes, second, hypers | drawn)
 
     @jax.jit

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from scipy import linalg, special, stats
+from scipy import linalg, special
 from tqdm.auto import tqdm
 
 from priorscope.core.checks import whole_number
@@ -30,6 +30,8 @@ from priorscope.numerics.small import cholesky
 
 def _log_student(error: np.ndarray, scale_matrix: np.ndarray, df: float) -> float:
     """The density of a normal error whose covariance is inverse Wishart; ``df`` is that of the resulting t."""
+    from scipy import stats
+
     factor = np.linalg.cholesky(scale_matrix / df)
     standard = linalg.solve_triangular(factor, error, lower=True)
     return float(stats.multivariate_t(np.zeros(len(error)), df=df).logpdf(standard) - np.log(np.diag(factor)).sum())

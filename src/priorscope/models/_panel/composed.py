@@ -13,12 +13,12 @@ from jax.scipy.stats import norm
 from priorscope.core.density import Arrays
 from priorscope.core.outcomes import Law
 from priorscope.models._panel.density import MarginalDensity, residuals
-from priorscope.models._panel.inefficiency import Inefficiency, mean_decay, positive_normal
+from priorscope.models._panel.inefficiency import Inefficiency, mean_decay
 from priorscope.models._panel.rows import Rows, by_row
 from priorscope.models._parts import Part
 from priorscope.models._regression.coefficients import Coefficients
 from priorscope.models._variances import Variance
-from priorscope.numerics.truncated import inverse_mills
+from priorscope.numerics.truncated import inverse_mills, positive_normal
 
 
 class Firms(NamedTuple):

@@ -7,21 +7,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import erfc, ndtri
 from scipy import special
 
 from priorscope.numerics.truncated import LOG_ROOT_TWO_PI, inverse_mills, log_cdf
-
-_FAR = 30.0  # sds below zero; the normal's tail underflows soon after
-
-
-def positive_normal(uniform: jax.Array, centre: jax.Array) -> jax.Array:
-    """A draw of Normal(centre, 1) above zero, by inversion, at an eighth of the cost of a cut on both sides."""
-    near = centre - ndtri((1 - uniform) * erfc(-jnp.maximum(centre, -_FAR) / math.sqrt(2)) / 2 * (1 - 1e-16))
-    # Far out, the log of the tail is quadratic, to within a few parts in a million.
-    depth, fall = jnp.maximum(-centre, _FAR), -2 * jnp.log(1 - uniform)
-    slope = depth + 1 / depth
-    return jnp.where(centre > -_FAR, jnp.maximum(near, 0.0), fall / (slope + jnp.sqrt(slope**2 + fall)))
 
 
 def mean_decay(centre: jax.Array, rate: jax.Array) -> jax.Array:

@@ -8,7 +8,7 @@ import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg, special, stats
+from scipy import linalg, special
 
 _MAX_ITERATIONS, _MAX_PASSES = 200, 5
 _FAR = 10.0  # times the size that nine residuals in ten stay under, or the sd of a row's fit if that is larger
@@ -53,6 +53,8 @@ def _nearest_normal(y: np.ndarray, q: np.ndarray, level: float) -> Fit:
 
 def _sandwich(residuals: np.ndarray, uncertainty: np.ndarray, q: np.ndarray, level: float) -> np.ndarray:
     """Powell's kernel sandwich, with Hall and Sheather's bandwidth."""
+    from scipy import stats
+
     z = special.ndtri(level)
     reach = (1.96**2 * 1.5 * stats.norm.pdf(z) ** 2 / (2 * z**2 + 1) / len(q)) ** (1 / 3)
     reach = min(reach, 0.99 * min(level, 1 - level))
