@@ -52,11 +52,44 @@ def _in_lower_half(low: Any, high: Any) -> tuple[jax.Array, jax.Array, jax.Array
     return mirrored, jnp.where(mirrored, -high, low), jnp.where(mirrored, -low, high)
 
 
+def _scaled_mass(low: jax.Array, high: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array], jax.Array]:
+    """The mass of an interval in the lower half and the densities at its ends, each times ``exp(shift)``; and that."""
+    (far_low, below), (far_high, up_to) = _tail_or_series(low), _tail_or_series(high)
+    shift = jnp.where(far_high, high**2 / 2 + LOG_ROOT_TWO_PI, 0.0)
+    bottom = jnp.exp(jnp.where(far_high, (high - low) * (high + low) / 2, -(low**2) / 2 - LOG_ROOT_TWO_PI))
+    top = jnp.where(far_high, 1.0, jnp.exp(-(high**2) / 2 - LOG_ROOT_TWO_PI))
+    return up_to - below * jnp.where(far_low, bottom, 1.0), (bottom, top), shift
+
+
+@jax.custom_jvp
+def _edges(low: jax.Array, high: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The density of the truncated law at each end."""
+    mass, (bottom, top), _ = _scaled_mass(low, high)
+    return bottom / mass, top / mass
+
+
+@_edges.defjvp
+def _edges_tangent(ends: Any, moves: Any) -> Any:
+    bottom, top = edges = _edges(*ends)
+    gain = top * moves[1] - bottom * moves[0]
+    return edges, tuple(-edge * (end * move + gain) for edge, end, move in zip(edges, ends, moves, strict=True))
+
+
+@jax.custom_jvp
+def _log_lower_mass(low: jax.Array, high: jax.Array) -> jax.Array:
+    mass, _, shift = _scaled_mass(low, high)
+    return jnp.log(mass) - shift
+
+
+@_log_lower_mass.defjvp
+def _log_lower_mass_tangent(ends: Any, moves: Any) -> Any:
+    bottom, top = _edges(*ends)
+    return _log_lower_mass(*ends), top * moves[1] - bottom * moves[0]
+
+
 def log_mass(low: Any, high: Any) -> jax.Array:
-    """The log probability of the interval. Its ends may be infinite."""
-    _, low, high = _in_lower_half(low, high)
-    top = log_cdf(high)
-    return top + jnp.log(-jnp.expm1(log_cdf(low) - top))
+    """The log probability of the interval, whose ends may be infinite. It takes one logarithm, the dearest step."""
+    return _log_lower_mass(*_in_lower_half(low, high)[1:])
 
 
 def _inverse_log_cdf(level: jax.Array) -> jax.Array:

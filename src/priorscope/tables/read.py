@@ -102,7 +102,9 @@ def _interpret(
     values = {}
     for name, at in used.items():
         column = columns[at]
-        if at in as_text or (column.is_plain and not column.is_numeric):
+        if at not in as_text and options.decimal != "," and (numbers := column.bare_numbers()) is not None:
+            values[name] = numbers
+        elif at in as_text or (column.is_plain and not column.is_numeric):
             values[name] = column.text(notes)
         elif column.is_plain:
             values[name] = column.numbers(options.decimal or column.decimal_mark(columns, cells.attrs.get("decimal")))

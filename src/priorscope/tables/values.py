@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 # The first are missing anywhere. The others only among numbers: in text, NA may be Namibia.
 _MISSING = ("", ".", "..", "n/a", "#n/a", "<na>", "nan", "null")
@@ -23,6 +25,7 @@ def _number_pattern(decimal: str, thousands: str) -> str:
 
 _NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
 _ANY_NUMBER = f"(?:{_NUMBER['.']}|{_NUMBER[',']})"
+_BARE = r"^(?:-?[0-9]+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?)?$"  # as programs write them, or an empty cell
 # A number with a currency, unit or footnote: meant as a number, but not safe to read as one.
 _CURRENCY = r"(?:[a-z]{0,2}[$€£¥₹]|usd|eur|gbp|chf|cad|aud|nzd|jpy|cny|inr|mxn|sek|nok|dkk|rs\.?|kr\.?) ?"
 _UNIT = r"[ %$€£¥)*][^0-9]*|[a-z]{2,3}|[kmg]| ?(?:[ck]?m|ft)[23²³]"
@@ -107,6 +110,19 @@ class Column:
             return {}
         alone = {".": self._fits["."] & ~self._fits[","], ",": self._fits[","] & ~self._fits["."]}
         return {decimal: self._written.index[rows.argmax()] for decimal, rows in alone.items() if rows.any()}
+
+    def bare_numbers(self) -> pd.Series | None:
+        """A short cut to ``numbers(".")``, if the cells need no tidying and any points are sure to mark decimals."""
+        if self._marks or self._kind != "string":
+            return None
+        cells = pa.array(self._cells, pa.large_string())
+        if not pc.all(pc.match_substring_regex(cells, _BARE)).as_py():
+            return None
+        pointed = self._cells.iloc[pc.indices_nonzero(pc.match_substring(cells, "."))[:100].to_numpy()]
+        if len(pointed) and not Column(self.name, pointed, ()).proofs:
+            return None
+        numbers = pc.if_else(pc.equal(cells, ""), None, cells).cast(pa.float64())
+        return pd.Series(numbers.to_numpy(zero_copy_only=False), self._cells.index)
 
     def decimal_mark(self, neighbours: Iterable["Column"], likely: str | None) -> str:
         """The mark that this column's numbers prove, or else that of the file's other columns."""

@@ -52,7 +52,7 @@ def regression_density(response: Response, coefficients: Part) -> PartsDensity:
         effects = average_effects(
             lambda index: response.target(parameters, index, rows), index, parameters["beta"], changes
         )
-        return own | {"marginal_effect": effects}
+        return own | {"marginal_effect": response.reported(effects)}
 
     gibbs = regression_gibbs(response, coefficients) if isinstance(coefficients, Coefficients) else None
     return PartsDensity((*response.parts, coefficients), response.log_likelihood, quantities=quantities, gibbs=gibbs)

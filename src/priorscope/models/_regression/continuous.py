@@ -159,6 +159,19 @@ def compressed(data: Data, exact: np.ndarray) -> Data:
     return data._replace(rows=rest, system=system)
 
 
+def _with_lags(data: Data, errors: Errors, order: int, choice: Choice) -> Data:
+    """``data`` with what makes AR errors quick to sample."""
+    y, x = data.rows.y, data.rows.x
+    if (constant := _system.is_constant(x)).any() and not len(choice.restrictions):
+        data = data._replace(intercept=np.eye(len(constant))[constant.argmax()] / x[0, constant.argmax()])
+    width = (order + 1) * (x.shape[1] + 1)
+    has_statistics = not (errors.student or errors.skedastic) and data.rows.weights is None
+    if not has_statistics or width**2 > x.size or width * len(y) > _system.MAX_DESIGN_ENTRIES:
+        return data
+    columns = [each[order - lag : len(y) - lag] for lag in range(order + 1) for each in (x, y)]
+    return data._replace(lagged=np.linalg.qr(np.column_stack(columns), mode="r"))
+
+
 def rough_data(rows: Rows, start: Mapping[str, Any], errors: Errors | None = None) -> Data:
     """The rows with a least-squares fit, and a variance that suits any ``errors``."""
     root = 1.0 if rows.weights is None else np.sqrt(rows.weights)
@@ -198,5 +211,7 @@ def linear_with_options(
     piece = Piece.join(piece, variance_piece(errors.variance, data.start["sigma2"]), own)
     if errors.is_plain:
         data = compressed(data, np.ones(len(frame), bool))
+    elif errors.partials:
+        data = _with_lags(data, errors, errors.partials.order, choice)
     outcomes = sample_outcomes(regression_law(errors), sample)
     return build(title, regression_density(errors, coefficients), piece, data, sample, outcomes, prior)

@@ -106,7 +106,10 @@ class Ordered(Response):
         return self._level(cdf(index - parameters["centred_cut"][:, None]), rows)
 
     def target(self, parameters: Arrays, index: jax.Array, rows: Rows) -> jax.Array:
-        return jnp.diff(cdf(parameters["centred_cut"][:, None] - index), axis=0, prepend=0.0, append=1.0)
+        return cdf(parameters["centred_cut"][:, None] - index)
+
+    def reported(self, effects: jax.Array) -> jax.Array:
+        return jnp.diff(effects, axis=0, prepend=0.0, append=0.0)
 
     def quantities(self, parameters: Arrays, data: Data) -> Arrays:
         return {"cut": parameters["centred_cut"] + data.rows.constants["centre"] @ parameters["beta"]}

@@ -7,16 +7,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy import stats
-from jax.scipy.special import gammaln, ndtr
+from jax.scipy.special import gammaln
 from numpyro.distributions import constraints
 
 from priorscope.core.density import Arrays, Support
 from priorscope.models import _system
 from priorscope.models._parts import Part
-from priorscope.models._regression.autoregression import Partials, colour, innovations
+from priorscope.models._regression.autoregression import Partials, colour, innovations, predictors
 from priorscope.models._regression.response import Data, Response, Rows, Working
 from priorscope.models._variances import Variance
-from priorscope.numerics.truncated import LOG_ROOT_TWO_PI, log_cdf, truncated_normal
+from priorscope.numerics.truncated import LOG_ROOT_TWO_PI, cdf, log_cdf, truncated_normal
 from priorscope.numerics.variates import gamma
 
 
@@ -114,11 +114,22 @@ class Errors(Response):
         return constant - log_scale - (df + 1) / 2 * jnp.log(1 + squares / df)
 
     def log_likelihood(self, parameters: Arrays, data: Data) -> jax.Array:
+        if data.lagged is not None:
+            return self._lagged_log_likelihood(parameters, data)
         total = super().log_likelihood(parameters, data) if len(data.rows.y) else jnp.zeros(())
         if data.system is None:
             return total
         compressed = _system.log_likelihood(data.system, parameters["beta"], parameters["sigma2"].reshape(1, 1))
         return total + compressed + data.rows.constants["log_root_weights"]
+
+    def _lagged_log_likelihood(self, parameters: Arrays, data: Data) -> jax.Array:
+        """Of normal AR errors: the first rows one by one, and the rest from their sufficient statistics."""
+        rows, order, sigma2 = data.rows, len(parameters["pacf"]), parameters["sigma2"]
+        first = rows._replace(y=rows.y[:order], x=rows.x[:order])
+        lags = jnp.append(1.0, -predictors(parameters["pacf"])[-1])
+        shocks = data.lagged @ jnp.outer(lags, jnp.append(-parameters["beta"], 1.0)).ravel()
+        later = shocks @ shocks / sigma2 + (len(rows.y) - order) * jnp.log(2 * np.pi * sigma2)
+        return jnp.sum(self.log_terms(parameters, self.index(parameters, first), first)) - later / 2
 
     def _add(self, parameters: Arrays, index: jax.Array, shocks: jax.Array, rows: Rows) -> jax.Array:
         return index + (colour(parameters["pacf"], shocks, self._memory(parameters, rows)) if self.partials else shocks)
@@ -170,8 +181,20 @@ class Errors(Response):
         return own + self.log_likelihood(parameters, data)
 
 
+@jax.custom_jvp
+def _shortfall(gap: jax.Array) -> jax.Array:
+    """The mean of ``max(gap + e, 0)`` for a standard normal e."""
+    return gap * cdf(gap) + jnp.exp(-(gap**2) / 2 - LOG_ROOT_TWO_PI)
+
+
+_shortfall.defjvps(lambda tangent, _, gap: tangent * cdf(gap))
+
+
+@dataclass(frozen=True, kw_only=True)
 class Censored(Errors):
-    """Plain normal errors, with y cut at the constants ``lower`` and ``upper``, which may be infinite."""
+    """Plain normal errors, with y cut at the constants ``lower`` and ``upper``. Only the ``sides`` are finite."""
+
+    sides: tuple[str, ...]
 
     @property
     def needs_gibbs(self) -> bool:
@@ -188,9 +211,9 @@ class Censored(Errors):
 
     def expect(self, parameters: Arrays, index: jax.Array, rows: Rows) -> jax.Array:
         sigma, mean = jnp.sqrt(parameters["sigma2"]), index
-        for name, sign in (("lower", 1.0), ("upper", -1.0)):
-            gap = (sign * (rows.constants[name] - index)).clip(-1e100) / sigma
-            mean += sign * sigma * (gap * ndtr(gap) + stats.norm.pdf(gap.clip(-40)))
+        for side in self.sides:
+            sign = 1.0 if side == "lower" else -1.0
+            mean += sign * sigma * _shortfall(sign * (rows.constants[side] - index) / sigma)
         return mean
 
     def _latent_errors(self, key: jax.Array, parameters: Arrays, rows: Rows) -> jax.Array:

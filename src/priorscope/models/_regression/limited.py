@@ -198,7 +198,8 @@ def tobit(
     """
     low = -math.inf if lower in (None, -math.inf) else between(lower, "lower", -math.inf)
     high = math.inf if upper in (None, math.inf) else between(upper, "upper", low)
-    frame, response = as_frame(data), Censored(Variance(scale_prior))
+    sides = tuple(side for side, limit in (("lower", low), ("upper", high)) if math.isfinite(limit))
+    frame, response = as_frame(data), Censored(Variance(scale_prior), sides=sides)
     equation, constants = read_formula(formula, frame), {"lower": np.array(low, float), "upper": np.array(high, float)}
 
     def rows(frame: pd.DataFrame, y: Any, x: np.ndarray) -> Rows:

@@ -31,6 +31,8 @@ class Data(NamedTuple):
     system: Any = None  # sufficient statistics for observations that are then not among the rows
     knees: Any = None  # roughly the coefficients' standard errors
     effects: Any = None
+    intercept: Any = None  # a change in beta that raises every row's index by 1, if the errors' memory can undo it
+    lagged: Any = None  # the triangle of (x, y) beside their lags, for the rows that have all of them
 
 
 class Working(NamedTuple):
@@ -91,6 +93,10 @@ class Response:
     def target(self, parameters: Arrays, index: jax.Array, rows: Rows) -> jax.Array:
         """What marginal effects are effects on, with the rows along its last axis."""
         return self.expect(parameters, index, rows)
+
+    def reported(self, effects: jax.Array) -> jax.Array:
+        """The effects that the user sees, from those on ``target``."""
+        return effects
 
     def quantities(self, parameters: Arrays, data: Data) -> Arrays:
         return {}

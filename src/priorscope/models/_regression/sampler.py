@@ -31,7 +31,7 @@ def regression_gibbs(response: Response, coefficients: Coefficients) -> Gibbs:
 
     def sweep(parameters: Arrays, noise: Any, hypers: Arrays, data: Data) -> tuple[Arrays, Arrays, jax.Array]:
         if response.sliced:
-            parameters = parameters | _slices(noise[0], response, parameters, hypers, data)
+            parameters = parameters | _slices(noise[0], response, coefficients, parameters, hypers, data)
         own, working = response.condition(parameters, noise[1], hypers, data)
         drawn, volume = coefficients.update(parameters | own, working, noise[2], hypers)
         parameters = parameters | own | drawn
@@ -42,26 +42,35 @@ def regression_gibbs(response: Response, coefficients: Coefficients) -> Gibbs:
     return Gibbs(start, noise, sweep, smooth=False, preferred=preferred)
 
 
-def _slices(key: jax.Array, response: Response, parameters: Arrays, hypers: Arrays, data: Data) -> Arrays:
+def _slices(
+    key: jax.Array, response: Response, coefficients: Coefficients, parameters: Arrays, hypers: Arrays, data: Data
+) -> Arrays:
     """Move each coordinate of the sliced parts in turn, with the latent variables integrated out."""
     parts: Sequence[Part] = response.sliced
     index = response.index(parameters, data.rows)
+    excess = None if data.intercept is None else jnp.mean(index - data.rows.y)
     (free, unravel), (centres, _) = (
         ravel_pytree([part.unconstrain(dict(values), hypers, data) for part in parts])
         for values in (parameters, data.start)
     )
 
-    def place(free: jax.Array) -> tuple[Arrays, jax.Array]:
+    def place(free: jax.Array) -> tuple[Arrays, jax.Array, jax.Array]:
         moved, log_prior = dict(parameters), jnp.zeros(())
         for part, arrays in zip(parts, unravel(free), strict=True):
             own, log_jacobian = part.constrain(arrays, moved, hypers, data)
             moved |= own
             log_prior += sum(map(jnp.sum, part.log_prior(moved, hypers, data).values()), log_jacobian)
-        return moved, log_prior
+        if excess is None:
+            return moved, index, log_prior
+        # Near a unit root the data tell only the innovations' mean, so the intercept moves along to hold that still.
+        ratio = jnp.prod((1 - parameters["pacf"]) / (1 - moved["pacf"]))
+        moved["beta"] = parameters["beta"] + (shift := excess * (ratio - 1)) * data.intercept
+        standard = (moved["beta"] - coefficients.loc(hypers)) / coefficients.scale(moved, hypers)
+        return moved, index + shift, log_prior + jnp.log(ratio) - (data.intercept != 0) @ standard**2 / 2
 
     def move(at: jax.Array, free: jax.Array) -> jax.Array:
         def log_density(value: jax.Array) -> jax.Array:
-            moved, log_prior = place(free.at[at].set(value))
+            moved, index, log_prior = place(free.at[at].set(value))
             return log_prior + jnp.sum(response.log_terms(moved, index, data.rows))
 
         return free.at[at].set(slice_step(jax.random.fold_in(key, at), log_density, free[at], centres[at], 0.3))
