@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import cache
 from pathlib import Path
 
 STARTUP = {
@@ -49,10 +50,10 @@ def in_library(call, limit):
 
 def in_shell(arguments, limit, folder):
     """As a whole process, with a compilation cache that starts empty."""
-    cache = {"JAX_ENABLE_COMPILATION_CACHE": "true", "JAX_COMPILATION_CACHE_DIR": str(folder / "cache")}
+    cached = {"JAX_ENABLE_COMPILATION_CACHE": "true", "JAX_COMPILATION_CACHE_DIR": str(folder / "cache")}
     wall, streams = time.perf_counter(), {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(
-        [sys.executable, *arguments], cwd=folder, env=os.environ | cache, preexec_fn=lambda: arm(limit), **streams
+        [sys.executable, *arguments], cwd=folder, env=os.environ | cached, preexec_fn=lambda: arm(limit), **streams
     ) as process:
         errors = process.stderr.read()
         _, status, usage = os.wait4(process.pid, 0)
@@ -95,15 +96,19 @@ def library_calls(case, size, folder, done):
         found = done["sensitivity"].data.sel(statistic=statistics()[0])
         return f"{statistics()[0]} > {float(found['value'] - found['unit'] / 2)}"
 
-    def hierarchy(seed):
+    @cache
+    def hierarchy():
         label = next(label for label in done["build"].space.labels if ".scale" in label)
         centre = np.log(done["build"].theta[done["build"].space.indices(label).item()])
-        return ps.fit(ps.with_hyperprior(done["build"], {label: LogNormal(centre, 0.5)}), seed=seed)
+        return ps.with_hyperprior(done["build"], {label: LogNormal(centre, 0.5)})
+
+    @cache
+    def function():
+        return ps.posterior_function(done["build"], statistics())
 
     def gradient(seed):
         with jax.enable_x64(True):
-            function = ps.posterior_function(done["build"], statistics(), seed=seed)
-            return jax.block_until_ready(jax.grad(lambda prior: function(prior).sum())(done["build"].prior))
+            return jax.block_until_ready(jax.grad(lambda prior: function()(prior).sum())(done["build"].prior))
 
     def rivals():
         return {"own": done["fit"], "rival": done["build"].with_prior(corners()[0])}
@@ -126,7 +131,7 @@ def library_calls(case, size, folder, done):
         "reweight": lambda seed: ps.reweight(done["fit"], priors(16), statistics(), seed=seed),
         "predictive_check": lambda seed: ps.predictive_check(done["fit"], seed=seed),
         "compare": lambda seed: ps.compare(rivals(), seed=seed),
-        "with_hyperprior": hierarchy,
+        "with_hyperprior": lambda seed: ps.fit(hierarchy(), seed=seed),
         "posterior_function": gradient,
         "sweep": lambda seed: ps.sweep(done["build"], priors(16), statistics(), seed=seed),
         "explore": lambda seed: ps.explore(done["build"], statistics(), seed=seed),

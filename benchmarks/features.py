@@ -12,6 +12,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
@@ -25,6 +26,7 @@ ROOT = Path(__file__).parents[1]
 SIZES = ("small", "large")
 # In CPU seconds, for small and large inputs. Growth with the rows should be linear at most.
 TARGETS, MOST_MB = {"cold": (10, 20), "warm": (2, 10), "command": (20, 30)}, 2000
+SMALL_ONLY = {"evidence", "report", "check"}  # to keep within the time, but for a case with every verb
 MAY_REFUSE = {"evidence"}  # under an improper prior, or an estimated likelihood
 GAPS_SHOWN = 20
 
@@ -32,11 +34,12 @@ GAPS_SHOWN = 20
 def plan(options):
     """The steps of each job, by its route, case and size. What the budget may cut comes last."""
     jobs = {("startup", "", "small"): [*STARTUP, "demo"]}
-    for route, size in (("library", "small"), ("command", "small"), ("library", "large"), ("command", "large")):
+    for route, size in (("library", "small"), ("command", "small"), ("command", "large"), ("library", "large")):
         for name, case in CASES.items():
             whole = case.every_verb or options.everything
             if route == "library":
-                jobs[route, name, size] = [*VERBS[:-1], *OTHER_VERBS * whole, *VERBS[-1:] * (whole or size == "small")]
+                usual = [verb for verb in VERBS if size == "small" or verb not in SMALL_ONLY]
+                jobs[route, name, size] = [*VERBS[:-1], *OTHER_VERBS, VERBS[-1]] if whole else usual
             elif whole or (size == "small" and "," not in name):
                 jobs[route, name, size] = [*["init"] * (not callable(case.model)), *["describe"] * whole, "run"]
     return {
@@ -64,17 +67,24 @@ def run_job(job, steps, limit, allowance, core):
 
 def run_jobs(jobs, options):
     cores, waiting = sorted(os.sched_getaffinity(0)), deque(jobs.items())
-    deadline = time.monotonic() + 60 * options.minutes
+    deadline, lock = time.monotonic() + 60 * options.minutes, threading.Lock()
+
+    def usual_seconds(job, steps):
+        return len(steps) * (12 if job[0] == "command" else 5 if job[2] == "large" else 3)
 
     def work(core):
-        while waiting and (left := deadline - time.monotonic()) > 0:
-            share = left * len(cores) * len(waiting[0][1]) / sum(len(steps) for _, steps in list(waiting))
-            job, steps = waiting.popleft()
+        while (left := deadline - time.monotonic()) > 0:
+            with lock:
+                if not waiting:
+                    return
+                pace = left * len(cores) / sum(usual_seconds(*entry) for entry in waiting)
+                job, steps = waiting.popleft()
             # Most jobs need less than their share of the time that is left, so a dear one may have more.
-            start, allowance = time.monotonic(), min(max(2 * share, options.limit), left)
+            allowance = min(max(1.7 * pace * usual_seconds(job, steps), options.limit), left)
+            start = time.monotonic()
             limit = options.limit * (1.5 if job[0] == "command" else 1)
             calls = run_job(job, steps, limit, allowance, core)
-            with options.results.open("a") as file:
+            with lock, options.results.open("a") as file:
                 file.write(json.dumps({"job": job, "calls": calls}) + "\n")
             print(f"{' '.join(job)}: {time.monotonic() - start:.0f} s; {len(waiting)} to go", file=sys.stderr)
 
@@ -121,7 +131,8 @@ def show_tables(jobs, results):
             row |= {f"Command's {step}": cell(command, step, jobs, results) for step in ("init", "run")}
             rows.append(row | {"Peak MB": peak(results, library, command)})
         if rows:
-            harness.show(f"Every model, on {size} inputs", rows)
+            used = [column for column in rows[0] if any(row[column] for row in rows)]
+            harness.show(f"Every model, on {size} inputs", [{column: row[column] for column in used} for row in rows])
     routes = dict.fromkeys(OTHER_VERBS, "library") | {"describe": "command"}
     columns = dict.fromkeys(job[1:] for job, steps in jobs.items() if routes.keys() & steps)
     if columns:

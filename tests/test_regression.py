@@ -17,6 +17,7 @@ import priorscope as ps
 from priorscope.core.runtime import once
 from priorscope.engine.drawwise import apply_law
 from priorscope.models._regression.inequalities import eliminate, read_inequalities
+from priorscope.numerics.gibbs import sample_gibbs
 
 slow = pytest.mark.slow
 linear = ps.models.linear
@@ -44,6 +45,35 @@ def test_autoregressive_errors_have_the_stationary_law_and_new_rows_continue_it(
     exact = stats.multivariate_normal(0.1 + 0.7 * data.x, covariance).logpdf(data.y)
     early = linear("y ~ x", data[:29], ar=2)
     assert log_terms(early, point).sum() + log_terms(early, point, data[29:]).sum() == pytest.approx(exact)
+
+
+def test_ar_errors_on_sufficient_statistics_have_the_likelihood_of_their_rows():
+    data, point = sample(200), {"beta": np.array([0.1, 0.7]), "sigma2": 2.0, "pacf": np.array([0.6, -0.4])}
+    model = linear("y ~ x", data, ar=2)
+    assert model.data.lagged is not None
+    z = model.density.locate(point, *model.origin[1:])
+    assert model.density.log_parts(z, *model.origin[1:])[1] == pytest.approx(log_terms(model, point).sum(), rel=1e-12)
+
+
+@pytest.mark.slow
+def test_the_intercept_mixes_near_a_unit_root():
+    model = linear(WINDSOR, ps.datasets.windsor(), errors="student", ar=1, coefficient_prior="ssvs")
+
+    def draw(hypers, data):
+        return sample_gibbs(model.density.gibbs, hypers, data, jax.random.key(0), 4, 256, 1)[0]
+
+    draws = once(draw)(*model.origin[1:])
+    assert np.median(draws["pacf"]) > 0.97
+    assert max(stats.spearmanr(chain[1:], chain[:-1])[0] for chain in draws["beta"][..., 0]) < 0.5
+
+
+def test_a_design_too_large_to_hold_is_refused_with_its_size():
+    rows = np.arange(200_000)
+    data = {"y": rows / 7, "id": rows, "a": rows % 60, "b": (rows % 70).astype(str).astype(object)}
+    with pytest.raises(ValueError, match=r"200,000 terms on 200,000 rows, which would take 298.0 GB"):
+        linear("y ~ C(id)", data)
+    with pytest.raises(ValueError, match="at least 4,072 terms"):
+        linear("y ~ C(a):C(b)", data)
 
 
 def two_coefficients(data, log_prior, sigma2=1.0, size=1201):

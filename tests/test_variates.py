@@ -42,6 +42,20 @@ def test_log_probabilities_and_their_derivatives_hold_in_the_tails():
     np.testing.assert_allclose(once(log_mass)(x, x + 1), stats.norm.logpdf(x) - stats.truncnorm.logpdf(x, x, x + 1))
 
 
+@pytest.mark.parametrize(
+    "ends", [(-1.0, 0.5), (2.0, 2.1), (-35.2, -34.9), (-34.9, -34.7), (300.0, 300.01), (-np.inf, -50), (1.0, np.inf)]
+)
+def test_an_intervals_mass_has_the_derivatives_of_its_moments(ends):
+    """Under a shift of the normal's mean, they are the truncated law's mean, and its variance less 1."""
+    slope = jax.grad(lambda mean: log_mass(ends[0] - mean, ends[1] - mean))
+    nearest = np.clip(0, *ends)
+    x = np.linspace(*np.clip(ends, *nearest + np.array([-40, 40]) / max(abs(nearest), 3)), 200_001)
+    weights = np.exp((nearest**2 - x**2) / 2) * np.r_[0.5, np.ones(len(x) - 2), 0.5]
+    mean = np.average(x, weights=weights)
+    expected = mean, np.average((x - mean) ** 2, weights=weights) - 1
+    np.testing.assert_allclose(once(jax.value_and_grad(slope))(0.0), expected, rtol=1e-7)
+
+
 def test_gamma_draws_and_their_derivative():
     shapes = np.array([0.05, 0.7, 1.0, 2.5, 300.0])
 

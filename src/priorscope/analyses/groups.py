@@ -28,7 +28,8 @@ def variable_name(name: str) -> str:
 def _check_size(entries: int) -> None:
     if entries > MAX_DRAW_ENTRIES:
         raise ValueError(
-            f"These draws would hold {entries:,} numbers; the limit is {MAX_DRAW_ENTRIES:,}. Ask for fewer."
+            f"These draws would hold {entries:,} numbers, or {entries / 2**27:,.1f} GB; the limit is "
+            f"{MAX_DRAW_ENTRIES / 2**27:g} GB. Ask for fewer."
         )
 
 

@@ -145,7 +145,8 @@ def predict(
         raise ValueError(f"The models predict different numbers of outcomes: {sizes}. Give them the same rows.")
     if (size := max(sizes.values())) * _LEAST_DRAWS > MAX_DRAW_ENTRIES:
         raise ValueError(
-            f"That is {size:,} outcomes; the limit is {MAX_DRAW_ENTRIES // _LEAST_DRAWS:,}. Split the data."
+            f"That is {size:,} outcomes; the limit is {MAX_DRAW_ENTRIES // _LEAST_DRAWS:,}. Even {_LEAST_DRAWS} draws "
+            f"would take {size * _LEAST_DRAWS / 2**27:,.1f} GB. Split the data."
         )
 
     labels, orders = _align(outcomes)

@@ -1,8 +1,10 @@
 """From a data frame and a formula, or column names, to checked arrays."""
 
+import math
 import re
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +13,7 @@ import pandas as pd
 from priorscope.core.labels import unknown
 
 MAX_COEFFICIENTS = 2000
+MAX_ENTRIES = 2**29  # of a design, which building a model copies a few times
 
 
 class Equation(NamedTuple):
@@ -97,14 +100,12 @@ def read_formula(formula: str, frame: pd.DataFrame) -> Equation:
     if not isinstance(formula, str) or formula.count("~") != 1:
         raise ValueError(f"A formula looks like 'y ~ x1 + x2'; got {formula!r}.")
     try:
-        for name in sorted(
-            Formula.from_spec(
-                formula, context={"__formulaic_variables_available__": list(frame.columns)}
-            ).required_variables
-        ):
+        parsed = Formula.from_spec(formula, context={"__formulaic_variables_available__": list(frame.columns)})
+        for name in sorted(parsed.required_variables):
             if name in frame.columns or not _is_in_call(name, formula):
                 _refuse_numbers_as_text(checked_column(frame, str(name)), formula)
                 _refuse_bare_dates(frame[name], formula)
+        _refuse_large_design(parsed, frame, formula)
         with np.errstate(all="ignore"):
             response, design = model_matrix(formula, _without_overflow(frame, formula), na_action="ignore", context={})
     except (FormulaicError, SyntaxError, LookupError) as error:
@@ -127,6 +128,26 @@ def read_terms(terms: Any, frame: pd.DataFrame, argument: str) -> Equation:
     if not isinstance(terms, str) or "~" in terms.strip().removeprefix("~"):
         raise ValueError(f"{argument} has no response, as in 'x1 + x2'; got {terms!r}.")
     return read_formula(f"1 ~ {terms.strip().removeprefix('~')}", frame)
+
+
+def _refuse_large_design(parsed: Any, frame: pd.DataFrame, formula: str) -> None:
+    """Count the dummies before they are made: a column of identifiers can ask for terabytes."""
+
+    @cache
+    def least_columns(factor: str) -> int:
+        wrapped = re.match(r"C\(\s*`?(.+?)`?\s*[,)]", factor)
+        column = frame.get(wrapped[1] if wrapped else factor)
+        is_category = isinstance(column, pd.Series) and (wrapped or not pd.api.types.is_numeric_dtype(column))
+        return max(column.nunique() - 1, 1) if is_category else 1
+
+    sides = [side for side in (getattr(parsed, "lhs", ()), getattr(parsed, "rhs", ())) if not isinstance(side, tuple)]
+    widths = [sum(math.prod(least_columns(factor.expr) for factor in term.factors) for term in side) for side in sides]
+    if (terms := max(widths, default=0)) > MAX_COEFFICIENTS or len(frame) * terms > MAX_ENTRIES:
+        raise ValueError(
+            f"{formula!r} gives at least {terms:,} terms on {len(frame):,} rows, which would take "
+            f"{len(frame) * terms / 2**27:,.1f} GB. The limits are {MAX_COEFFICIENTS:,} terms and "
+            f"{MAX_ENTRIES / 2**27:g} GB. Merge a category's levels, or give it to ps.models.panel as the group."
+        )
 
 
 def _as_floats(matrix: pd.DataFrame, frame: pd.DataFrame, kind: str) -> np.ndarray:

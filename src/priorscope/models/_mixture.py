@@ -39,7 +39,8 @@ from priorscope.models._regression.build import rough_fit
 
 MAX_COMPONENTS, MAX_COEFFICIENTS, MAX_ENTRIES = 20, 300, 2**26
 _CHAINS = 8  # that get a start of their own
-_CRAWL = 0.15  # with less of the information than this, a Gibbs sampler needs over a dozen sweeps a draw
+# With less of the information than this, a Gibbs sampler needs over five sweeps a draw, and soon has to be thinned.
+_CRAWL = 0.3
 _INTERCEPT = "Intercept"
 # Priors much further out contradict the data, and empty a component: the posterior jumps, and is slow to sample.
 _LOG_2, _LOG_10 = math.log(2), math.log(10)
