@@ -82,7 +82,7 @@ def run_jobs(jobs, options):
             # Most jobs need less than their share of the time that is left, so a dear one may have more.
             allowance = min(max(1.7 * pace * usual_seconds(job, steps), options.limit), left)
             start = time.monotonic()
-            limit = options.limit * (1.5 if job[0] == "command" else 1)
+            limit = options.limit * (1 if job[0] == "library" else 1.5)
             calls = run_job(job, steps, limit, allowance, core)
             with lock, options.results.open("a") as file:
                 file.write(json.dumps({"job": job, "calls": calls}) + "\n")
