@@ -23,8 +23,10 @@ def test_every_built_in_model_has_a_case(features):
 
 def test_every_verb_has_a_step(features):
     verbs = {name for name in ps.__all__ if inspect.isfunction(getattr(ps, name))}
-    # A case is built by the first, and the command calls the second.
-    assert verbs - {"from_numpyro", "run_study"} == {*features.VERBS, *features.OTHER_VERBS} - {"build"}
+    # A case is built by the first, the command calls the second, and the rest only say where fits run.
+    assert verbs - {"from_numpyro", "run_study", "compute", "slurm"} == {*features.VERBS, *features.OTHER_VERBS} - {
+        "build"
+    }
 
 
 @pytest.mark.slow

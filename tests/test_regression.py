@@ -67,13 +67,16 @@ def test_the_intercept_mixes_near_a_unit_root():
     assert max(stats.spearmanr(chain[1:], chain[:-1])[0] for chain in draws["beta"][..., 0]) < 0.5
 
 
-def test_a_design_too_large_to_hold_is_refused_with_its_size():
+def test_a_design_too_large_to_hold_is_refused_with_its_size(monkeypatch):
     rows = np.arange(200_000)
     data = {"y": rows / 7, "id": rows, "a": rows % 60, "b": (rows % 70).astype(str).astype(object)}
-    with pytest.raises(ValueError, match=r"200,000 terms on 200,000 rows, which would take 298.0 GB"):
+    with pytest.raises(ValueError, match=r"200,000 terms on 200,000 rows, would take 298.0 GB"):
         linear("y ~ C(id)", data)
     with pytest.raises(ValueError, match="at least 4,072 terms"):
         linear("y ~ C(a):C(b)", data)
+    monkeypatch.setattr("priorscope.core.memory.free_bytes", lambda device: 2**28)
+    with pytest.raises(ValueError, match=r"60 terms on 200,000 rows, would need 0.358 GB"):
+        linear("y ~ C(a)", data)
 
 
 def two_coefficients(data, log_prior, sigma2=1.0, size=1201):

@@ -11,9 +11,10 @@ import numpy as np
 import pandas as pd
 
 from priorscope.core.labels import unknown
+from priorscope.core.memory import gigabytes, require_memory
 
 MAX_COEFFICIENTS = 2000
-MAX_ENTRIES = 2**29  # of a design, which building a model copies a few times
+_COPIES = 4  # of a design, at the peak of building a model
 
 
 class Equation(NamedTuple):
@@ -142,12 +143,11 @@ def _refuse_large_design(parsed: Any, frame: pd.DataFrame, formula: str) -> None
 
     sides = [side for side in (getattr(parsed, "lhs", ()), getattr(parsed, "rhs", ())) if not isinstance(side, tuple)]
     widths = [sum(math.prod(least_columns(factor.expr) for factor in term.factors) for term in side) for side in sides]
-    if (terms := max(widths, default=0)) > MAX_COEFFICIENTS or len(frame) * terms > MAX_ENTRIES:
-        raise ValueError(
-            f"{formula!r} gives at least {terms:,} terms on {len(frame):,} rows, which would take "
-            f"{len(frame) * terms / 2**27:,.1f} GB. The limits are {MAX_COEFFICIENTS:,} terms and "
-            f"{MAX_ENTRIES / 2**27:g} GB. Merge a category's levels, or give it to ps.models.panel as the group."
-        )
+    terms, remedy = max(widths, default=0), "Merge a category's levels, or give it to ps.models.panel as the group."
+    what, size = f"{formula!r}, with at least {terms:,} terms on {len(frame):,} rows,", 8 * len(frame) * terms
+    if terms > MAX_COEFFICIENTS:
+        raise ValueError(f"{what} would take {gigabytes(size)}; the limit is {MAX_COEFFICIENTS:,} terms. {remedy}")
+    require_memory(_COPIES * size, what, remedy)
 
 
 def _as_floats(matrix: pd.DataFrame, frame: pd.DataFrame, kind: str) -> np.ndarray:
