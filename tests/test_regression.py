@@ -57,7 +57,8 @@ def test_ar_errors_on_sufficient_statistics_have_the_likelihood_of_their_rows():
 
 @pytest.mark.slow
 def test_the_intercept_mixes_near_a_unit_root():
-    model = linear(WINDSOR, ps.datasets.windsor(), errors="student", ar=1, coefficient_prior="ssvs")
+    model = linear(WINDSOR, ps.datasets.windsor(), errors="student", ar=1)
+    assert model.density.gibbs.preferred
 
     def draw(hypers, data):
         return sample_gibbs(model.density.gibbs, hypers, data, jax.random.key(0), 4, 256, 1)[0]

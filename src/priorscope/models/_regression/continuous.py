@@ -1,6 +1,7 @@
 """From a model's options to the law of a continuous response's errors."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,7 +30,8 @@ from priorscope.models._regression.response import Data, Piece, Rows
 from priorscope.models._variances import Variance
 
 MAX_ORDER = 52
-_STEPS = 5
+_LEAST_STEPS, _MOST_STEPS, _SETTLED = 5, 40, 0.003  # the last is a change in phi
+_ROOT = 50.0  # rows times 1 − Σ phi, below which a unit root is within five standard errors
 
 
 class ErrorOptions(NamedTuple):
@@ -125,17 +127,17 @@ def variance_piece(variance: Variance, typical: float) -> Piece:
     return Piece(variance.blocks(), variance.defaults(typical), [variance.law], {variance.name: np.array(typical)})
 
 
-def typical_variance(errors: Errors, residuals: np.ndarray, x: np.ndarray, variance: float) -> float:
-    """About what sigma2 is, from the weighted rows' least-squares ``residuals`` and their ``variance``.
+def typical_errors(errors: Errors, residuals: np.ndarray, x: np.ndarray, variance: float) -> tuple[float, np.ndarray]:
+    """About what sigma2 and phi are, from the weighted rows' least-squares ``residuals`` and their ``variance``.
 
     That variance can be far too large: it includes what the errors' past predicts, and the widest rows rule it.
     """
     order, robust = errors.partials.order if errors.partials else 0, errors.student or errors.skedastic is not None
     if not (order or robust) or len(x) - order < 2 * (x.shape[1] + order):
-        return variance
+        return variance, np.zeros(order)
     count, phi, root, least = x.shape[1], np.zeros(order), np.ones(len(x) - order), variance
     # Gauss-Newton steps in beta and the autoregression, with less weight on rows far from the last fit.
-    for _ in range(_STEPS):
+    for taken in range(1, _MOST_STEPS + 1):
         filtered = x[order:] - sum(phi[lag - 1] * x[order - lag : -lag] for lag in range(1, order + 1))
         design = np.column_stack([filtered, *(residuals[order - lag : -lag] for lag in range(1, order + 1))])
         step, found, _ = rough_fit(residuals[order:] * root, design * root[:, None])
@@ -146,8 +148,11 @@ def typical_variance(errors: Errors, residuals: np.ndarray, x: np.ndarray, varia
             if found <= 1e-20 * variance:
                 break
             root = 1 / np.sqrt(1 + sizes**2 / (4 * found))
+        settled = np.abs(step[count:] - phi).sum() < _SETTLED
         residuals, phi, least = residuals - x @ step[:count], step[count:], min(least, found)
-    return least
+        if settled and taken >= _LEAST_STEPS:
+            break
+    return least, phi
 
 
 def compressed(data: Data, exact: np.ndarray) -> Data:
@@ -178,7 +183,8 @@ def rough_data(rows: Rows, start: Mapping[str, Any], errors: Errors | None = Non
     x = (rows.x.T * root).T
     beta, variance, knees = rough_fit(rows.y * root, x)
     if errors:
-        variance = typical_variance(errors, rows.y * root - x @ beta, x, variance)
+        variance, phi = typical_errors(errors, rows.y * root - x @ beta, x, variance)
+        start = {**start, "phi": phi} if errors.partials else start
     return Data(rows, {**start, "beta": beta, "sigma2": np.array(variance)}, x.T @ x, knees=knees)
 
 
@@ -213,5 +219,7 @@ def linear_with_options(
         data = compressed(data, np.ones(len(frame), bool))
     elif errors.partials:
         data = _with_lags(data, errors, errors.partials.order, choice)
+        gap = 1 - data.start["phi"].sum()
+        errors = replace(errors, near_unit_root=bool(data.intercept is not None and gap < min(_ROOT / len(frame), 0.2)))
     outcomes = sample_outcomes(regression_law(errors), sample)
     return build(title, regression_density(errors, coefficients), piece, data, sample, outcomes, prior)

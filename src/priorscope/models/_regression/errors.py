@@ -71,6 +71,7 @@ class Errors(Response):
     skedastic: Skedastic | None = None
     partials: Partials | None = None
     conjugate: bool = False
+    near_unit_root: bool = False  # the intercept then lies in a funnel, which only the Gibbs sampler follows
 
     @property
     def sliced(self) -> tuple[Part, ...]:
@@ -87,7 +88,7 @@ class Errors(Response):
 
     @property
     def needs_gibbs(self) -> bool:
-        return self.is_plain
+        return self.is_plain or self.near_unit_root
 
     def _df(self, parameters: Arrays, rows: Rows) -> jax.Array:
         return parameters["df"] if self.freedom else rows.constants["df"]

@@ -18,7 +18,7 @@ from priorscope.models._families import Priors, PriorSpace, overridden, read_pri
 from priorscope.models._frames import as_frame, read_formula, refuse_rows
 from priorscope.models._parts import Part
 from priorscope.models._regression.build import build, regression_density, regression_law, sample_outcomes
-from priorscope.models._regression.continuous import ErrorOptions, read_structure, typical_variance, variance_piece
+from priorscope.models._regression.continuous import ErrorOptions, read_structure, typical_errors, variance_piece
 from priorscope.models._regression.errors import Errors
 from priorscope.models._regression.response import Data, Piece, Rows
 
@@ -170,5 +170,5 @@ def _least_squares(response: Nonlinear, guess: dict[str, Any], rows: Rows) -> tu
     misfit = 2 * found.cost / max(len(rows.y) - len(first), 1)
     variance = float(unit**2 * (misfit if misfit > 1e-12 else 1.0))
     if misfit > 1e-12:
-        variance = typical_variance(response, unit * found.fun, found.jac, variance)
+        variance = typical_errors(response, unit * found.fun, found.jac, variance)[0]
     return named(found.x), named(10 * spread / rates), variance
