@@ -18,6 +18,7 @@ BENCHMARKS = {
     "B7": "long_sweep",
     "B8": "first_answer",
     "bma": "bma",
+    "features": "features",
     "flip": "flip",
     "lindley": "lindley",
     "regression": "regression",
