@@ -19,7 +19,6 @@ from priorscope.core.runtime import float64
 from priorscope.engine import dispatch
 from priorscope.engine.programs import Pipeline
 from priorscope.numerics import unrolled
-from priorscope.numerics.batching import in_any_lane
 
 HIGHS = {"theta.high": [5.0, -1.0, 1.0, 2.0, 3.0, 4.0, 6.0]}
 
@@ -137,9 +136,3 @@ def test_unrolled_algebra_equals_the_librarys():
         np.testing.assert_allclose(unrolled.triangular_solve(square, right, **options), expected, rtol=1e-9)
     matrices = np.stack([square[0] @ square[0].T, np.diag([1.0, 1.0, -1.0]), np.diag([1.0, 1.0, 0.0])])
     np.testing.assert_allclose(jnp.tril(unrolled.cholesky(matrices)), jnp.linalg.cholesky(matrices), rtol=1e-9)
-
-
-def test_a_flag_is_shared_by_all_lanes():
-    flags = np.array([[False, False], [False, True]])
-    assert [jax.vmap(in_any_lane)(row).tolist() for row in flags] == [[False, False], [True, True]]
-    assert jax.vmap(jax.vmap(in_any_lane))(flags).all()

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax.custom_batching import custom_vmap
 
 # Entries that one vectorised step may hold in its largest array: 32 MB in float64.
 STEP_ENTRIES = 2**22
@@ -37,14 +36,3 @@ def bounded_map(fn: Callable[[Any], Any], items: jax.Array, footprint: int) -> A
     """Apply ``fn`` to the vectors along the last axis of ``items``, a step at a time."""
     results = over_rows(fn, footprint, items.reshape(-1, items.shape[-1]))
     return jax.tree.map(lambda array: array.reshape(items.shape[:-1] + array.shape[1:]), results)
-
-
-@custom_vmap
-def in_any_lane(flag: jax.Array) -> jax.Array:
-    """``flag``; under ``vmap``, whether any lane has it set. A branch on that is still skipped when none needs it."""
-    return flag
-
-
-@in_any_lane.def_vmap
-def _over_lanes(size: int, batched: list[bool], flags: jax.Array) -> tuple[jax.Array, bool]:
-    return in_any_lane(flags.any(0) if batched[0] else flags), False
