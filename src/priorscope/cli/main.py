@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that ``--help`` is instant."""
 
+import gc
 import io
 import shlex
 import sys
@@ -46,6 +47,8 @@ def main(
       priorscope run study.toml --out results
     """
     enable_compilation_cache()
+    # Importing and tracing make millions of objects and little garbage.
+    gc.set_threshold(100_000)
     # A summary has signs such as ± that not every terminal or pipe can encode.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
