@@ -168,13 +168,14 @@ class Scaled(Effects):
 
 @dataclass(frozen=True)
 class InverseWishart(Effects):
-    """The conjugate prior of the covariance ``Sigma``."""
+    """The conjugate prior of a covariance."""
 
     size: int
+    name: str = "Sigma"
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        return {"Sigma": (self.size * (self.size + 1) // 2,)}
+        return {self.name: (self.size * (self.size + 1) // 2,)}
 
     @property
     def _scaled(self) -> Scaled:
@@ -182,39 +183,53 @@ class InverseWishart(Effects):
         return Scaled.of("inverse_gamma", (self.size,))
 
     def constrain(self, free: Arrays, earlier: Arrays, hypers: Arrays, data: Any) -> tuple[Arrays, Any]:
-        apart = {"tau2": free["Sigma"][: self.size], "correlation": free["Sigma"][self.size :]}
+        apart = {"tau2": free[self.name][: self.size], "correlation": free[self.name][self.size :]}
         parameters, log_jacobian = self._scaled.constrain(apart, earlier, hypers, data)
-        return {"Sigma": self._scaled.moments(parameters)[1]}, log_jacobian + (self.size - 1) / 2 * apart["tau2"].sum()
+        log_jacobian += (self.size - 1) / 2 * apart["tau2"].sum()
+        return {self.name: self._scaled.moments(parameters)[1]}, log_jacobian
 
     def unconstrain(self, parameters: Arrays, hypers: Arrays, data: Any) -> Arrays:
-        apart = self.quantities(parameters, hypers, data) | {"tau2": jnp.diag(parameters["Sigma"])}
-        return {"Sigma": jnp.concatenate(list(self._scaled.unconstrain(apart, hypers, data).values()))}
+        apart = self.quantities(parameters, hypers, data) | {"tau2": jnp.diag(parameters[self.name])}
+        return {self.name: jnp.concatenate(list(self._scaled.unconstrain(apart, hypers, data).values()))}
 
     @property
     def laws(self) -> list[str]:
-        return [INVERSE_WISHART_LAW]
+        return [INVERSE_WISHART_LAW.replace("Sigma", self.name)]
 
     def blocks(self, terms: tuple[str, ...]) -> list[Block]:
-        return [Block("Sigma", (terms, terms), "symmetric"), Block("tau", (terms,)), *[_pairs(terms)] * (self.size > 1)]
+        return [
+            Block(self.name, (terms, terms), "symmetric"),
+            Block("tau", (terms,)),
+            *[_pairs(terms)] * (self.size > 1),
+        ]
 
     def defaults(self, terms: tuple[str, ...], typical: np.ndarray) -> list[Default]:
         return inverse_wishart_prior(self.blocks(terms)[0], np.diag(typical))
 
     def start(self, variances: np.ndarray) -> dict[str, np.ndarray]:
-        return {"Sigma": np.diag(variances)}
+        return {self.name: np.diag(variances)}
+
+    def prior(self, hypers: Arrays) -> tuple[jax.Array, jax.Array]:
+        return hypers[f"{self.name}.concentration"], hypers[f"{self.name}.scale_matrix"]
 
     def log_prior(self, parameters: Arrays, hypers: Arrays, data: Any) -> Arrays:
-        prior = hypers["Sigma.concentration"], hypers["Sigma.scale_matrix"]
-        return {"Sigma": _system.log_inverse_wishart(*prior, parameters["Sigma"])}
+        return {self.name: _system.log_inverse_wishart(*self.prior(hypers), parameters[self.name])}
 
     def draw(self, key: jax.Array, earlier: Arrays, hypers: Arrays, data: Any) -> Arrays:
-        _, bartlett = _system.draw_noise(key, (), hypers["Sigma.concentration"], self.size, 0)
-        root, _ = _system.inverse_wishart_roots(cholesky(hypers["Sigma.scale_matrix"]), bartlett)
-        return {"Sigma": root.T @ root}
+        return {self.name: self.update(0.0, self.noise(key, (), 0.0, hypers), hypers)}
+
+    def noise(self, key: jax.Array, sweeps: tuple[int, ...], count: Any, hypers: Arrays) -> jax.Array:
+        """For ``update``, given ``count`` normal vectors."""
+        return _system.draw_noise(key, sweeps, self.prior(hypers)[0] + count, self.size, 0)[1]
+
+    def update(self, cross_products: Any, noise: jax.Array, hypers: Arrays) -> jax.Array:
+        """A draw given those vectors' cross-products."""
+        root, _ = _system.inverse_wishart_roots(cholesky(self.prior(hypers)[1] + cross_products), noise)
+        return root.T @ root
 
     def moments(self, values: Arrays) -> tuple[Any, jax.Array]:
-        return 0.0, values["Sigma"]
+        return 0.0, values[self.name]
 
     def quantities(self, parameters: Arrays, hypers: Arrays, data: Any) -> Arrays:
-        tau = jnp.sqrt(jnp.diag(parameters["Sigma"]))
-        return {"tau": tau, "correlation": (parameters["Sigma"] / tau / tau[:, None])[np.triu_indices(self.size, 1)]}
+        tau = jnp.sqrt(jnp.diag(parameters[self.name]))
+        return {"tau": tau, "correlation": (parameters[self.name] / tau / tau[:, None])[np.triu_indices(self.size, 1)]}

@@ -1,0 +1,152 @@
+"""The population of a hierarchical model: unit i's coefficients are Normal(Theta z_i, Lambda)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax.scipy.stats import norm
+
+from priorscope.core.density import Arrays
+from priorscope.core.labels import Block
+from priorscope.models import _system
+from priorscope.models._assemble import Default, inverse_wishart_prior, normal_law, normal_prior
+from priorscope.models._frames import Equation, read_terms, refuse_rows
+from priorscope.models._panel.effects import InverseWishart
+from priorscope.models._panel.groups import Groups
+from priorscope.models._parts import Part
+from priorscope.numerics.small import cholesky, solve_lower, solve_upper
+
+MAX_MEANS = 1000  # entries of Theta
+
+
+class Covariates(NamedTuple):
+    """What explains the units' coefficients."""
+
+    names: tuple[str, ...]
+    z: np.ndarray  # (units, covariates)
+    equation: Equation
+
+    def at(self, frame: pd.DataFrame, units: Groups) -> np.ndarray:
+        """The same for the ``units`` of new rows."""
+        return _by_unit(self.equation.encode(self.equation.specs[1], frame), self.names, frame, units)
+
+
+def read_covariates(unit_formula: Any, frame: pd.DataFrame, units: Groups) -> Covariates:
+    """The terms of a formula such as ``"income + size"``, which must be constant within each unit."""
+    equation = read_terms(unit_formula, frame, "unit_formula")
+    return Covariates(tuple(equation.terms), _by_unit(equation.x, equation.terms, frame, units), equation)
+
+
+def _by_unit(design: np.ndarray, names: Sequence[str], frame: pd.DataFrame, units: Groups) -> np.ndarray:
+    z = design[np.unique(units.codes, return_index=True)[1]]
+    # A basis such as poly(x, 2) gives equal rows only up to rounding.
+    varies = np.abs(design - z[units.codes]) > 1e-9 * np.ptp(design, axis=0) + 1e-14 * np.abs(design)
+    for name, bad in zip(names, varies.T, strict=True):
+        refuse_rows(
+            bad,
+            frame,
+            f"The term {name!r} of unit_formula varies within the unit {units.names[units.codes[bad.argmax()]]!r}. "
+            "It differs from its unit's first value",
+            "Use each unit's mean, or move the term to the main formula.",
+        )
+    return z
+
+
+def draw_normal(gram: jax.Array, pull: jax.Array, loc: jax.Array, scale: jax.Array, normal: jax.Array) -> jax.Array:
+    """A vector with independent normal priors, given a log likelihood's curvature and its slope at ``loc``."""
+    factor = cholesky(gram * jnp.outer(scale, scale) + np.eye(len(scale)))
+    return loc + scale * solve_upper(factor.T, solve_lower(factor, scale * pull) + normal)
+
+
+@dataclass(frozen=True)
+class Population(Part):
+    """``Theta[<term>,<covariate>]``, with independent normal priors, and ``Lambda``, with an inverse Wishart."""
+
+    terms: int
+    covariates: int
+
+    def __post_init__(self) -> None:
+        if self.terms * self.covariates > MAX_MEANS:
+            raise ValueError(
+                f"{self.terms:,} terms and {self.covariates:,} unit covariates are too many: their product may be at "
+                f"most {MAX_MEANS:,}."
+            )
+
+    @property
+    def covariance(self) -> InverseWishart:
+        return InverseWishart(self.terms, "Lambda")
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {"Theta": (self.terms, self.covariates)} | self.covariance.shapes
+
+    @property
+    def laws(self) -> list[str]:
+        return ["Each unit's beta ~ Normal(Theta z, Lambda)", normal_law("Theta"), *self.covariance.laws]
+
+    def blocks(self, terms: Sequence[str], covariates: Covariates) -> list[Block]:
+        return [Block("Theta", (tuple(terms), covariates.names)), Block("Lambda", (tuple(terms),) * 2, "symmetric")]
+
+    def defaults(
+        self, terms: Sequence[str], covariates: Covariates, loc: np.ndarray, scale: np.ndarray, typical: np.ndarray
+    ) -> list[Default]:
+        """From the prior that each coefficient would have if units were alike, and its ``typical`` variance over units.
+
+        One sd of a covariate may move a coefficient by that prior's ``scale``.
+        """
+        mean, covariance = self.blocks(terms, covariates)
+        rows = [_system.coefficient_prior(covariates.z, *prior, 1.0) for prior in zip(loc, scale, strict=True)]
+        return [*normal_prior(mean, *np.swapaxes(rows, 0, 1)), *inverse_wishart_prior(covariance, np.diag(typical))]
+
+    def start(self, coefficients: np.ndarray, covariates: Covariates, typical: np.ndarray) -> dict[str, np.ndarray]:
+        """Parameters that put every unit near the same ``coefficients``."""
+        sizes = _system.spread(covariates.z)
+        constant = np.linalg.lstsq(covariates.z / sizes, np.ones(len(covariates.z)))[0] / sizes
+        return {"Theta": np.outer(coefficients, constant), "Lambda": np.diag(typical)}
+
+    def constrain(self, free: Arrays, earlier: Arrays, hypers: Arrays, data: Any) -> tuple[Arrays, Any]:
+        parameters, log_jacobian = self.covariance.constrain(free, earlier, hypers, data)
+        return {"Theta": free["Theta"]} | parameters, log_jacobian
+
+    def unconstrain(self, parameters: Arrays, hypers: Arrays, data: Any) -> Arrays:
+        return {"Theta": parameters["Theta"]} | self.covariance.unconstrain(parameters, hypers, data)
+
+    def log_prior(self, parameters: Arrays, hypers: Arrays, data: Any) -> Arrays:
+        mean = norm.logpdf(parameters["Theta"], hypers["Theta.loc"], hypers["Theta.scale"])
+        return {"Theta": mean} | self.covariance.log_prior(parameters, hypers, data)
+
+    def draw(self, key: jax.Array, earlier: Arrays, hypers: Arrays, data: Any) -> Arrays:
+        first, second = jax.random.split(key)
+        mean = hypers["Theta.loc"] + hypers["Theta.scale"] * jax.random.normal(first, self.shapes["Theta"])
+        return {"Theta": mean} | self.covariance.draw(second, earlier, hypers, data)
+
+    def draw_units(self, key: jax.Array, parameters: Arrays, z: Any) -> jax.Array:
+        """Coefficients from the population, as (units, terms)."""
+        normal = jax.random.normal(key, (len(z), self.terms))
+        return z @ parameters["Theta"].T + normal @ cholesky(parameters["Lambda"]).T
+
+    def log_units(self, coefficients: jax.Array, parameters: Arrays, z: Any) -> jax.Array:
+        """The log density of each unit's coefficients."""
+        factor = cholesky(parameters["Lambda"])
+        standard = (coefficients - z @ parameters["Theta"].T) @ solve_lower(factor, jnp.eye(self.terms)).T
+        return norm.logpdf(standard).sum(-1) - jnp.sum(jnp.log(jnp.diag(factor)))
+
+    def noise(self, key: jax.Array, sweeps: tuple[int, ...], units: int, hypers: Arrays) -> tuple[jax.Array, jax.Array]:
+        """For ``update``."""
+        first, second = jax.random.split(key)
+        normal = jax.random.normal(first, (*sweeps, self.terms * self.covariates))
+        return normal, self.covariance.noise(second, sweeps, units, hypers)
+
+    def update(self, parameters: Arrays, coefficients: jax.Array, z: Any, noise: Any, hypers: Arrays) -> Arrays:
+        """Draw Lambda and then Theta, given the units' ``coefficients``, shaped (units, terms)."""
+        gaps = coefficients - z @ parameters["Theta"].T
+        covariance = self.covariance.update(gaps.T @ gaps, noise[1], hypers)
+        whitener, loc = solve_lower(cholesky(covariance), jnp.eye(self.terms)), hypers["Theta.loc"]
+        precision = whitener.T @ whitener
+        pull = precision @ (coefficients - z @ loc.T).T @ z
+        mean = draw_normal(jnp.kron(precision, z.T @ z), *map(jnp.ravel, (pull, loc, hypers["Theta.scale"])), noise[0])
+        return {"Theta": mean.reshape(loc.shape), "Lambda": covariance}
