@@ -8,6 +8,8 @@ from priorscope.models._dsge import DSGE, dsge
 from priorscope.models._latent import StateSpace
 from priorscope.models._linear import linear
 from priorscope.models._mixture import mixture
+from priorscope.models._multivariate.hierarchy import hierarchical_regression
+from priorscope.models._multivariate.model import multivariate_regression, sur
 from priorscope.models._new_keynesian import new_keynesian
 from priorscope.models._nonlinear import NonlinearStateSpace, nonlinear_state_space
 from priorscope.models._panel.frontier import frontier
@@ -17,7 +19,6 @@ from priorscope.models._regression.nonlinear import nonlinear_regression
 from priorscope.models._regression.quantile import quantile_regression
 from priorscope.models._state_space import state_space
 from priorscope.models._structural import local_level, local_linear_trend, tvp_regression
-from priorscope.models._sur import sur
 from priorscope.models._tvp_var import tvp_var, var_sv
 from priorscope.models._volatility import stochastic_volatility
 
@@ -34,11 +35,13 @@ __all__ = [
     "demand",
     "dsge",
     "frontier",
+    "hierarchical_regression",
     "linear",
     "local_level",
     "local_linear_trend",
     "logit",
     "mixture",
+    "multivariate_regression",
     "new_keynesian",
     "nonlinear_regression",
     "nonlinear_state_space",

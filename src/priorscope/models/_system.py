@@ -135,20 +135,20 @@ def termwise_prior(x: np.ndarray, centre: float, unit: Any, reach: float) -> tup
     return loc, scale
 
 
-def _log_det_and_inverse(covariance: jax.Array) -> tuple[jax.Array, jax.Array]:
+def log_det_and_inverse(covariance: jax.Array) -> tuple[jax.Array, jax.Array]:
     factor = cholesky(covariance)
     inverse = solve_lower(factor, jnp.eye(len(factor)))
     return 2 * jnp.sum(jnp.log(jnp.diag(factor))), inverse.T @ inverse
 
 
 def log_likelihood(system: System, coefficients: jax.Array, covariance: jax.Array) -> jax.Array:
-    log_det, precision = _log_det_and_inverse(covariance)
+    log_det, precision = log_det_and_inverse(covariance)
     constant = len(covariance) * math.log(2 * math.pi)
     return -0.5 * (system.rows * (constant + log_det) + jnp.sum(precision * cross_products(system, coefficients)))
 
 
 def log_inverse_wishart(df: jax.Array, scale_matrix: jax.Array, covariance: jax.Array) -> jax.Array:
-    size, (log_det, precision) = len(covariance), _log_det_and_inverse(covariance)
+    size, (log_det, precision) = len(covariance), log_det_and_inverse(covariance)
     constant = df * jnp.sum(jnp.log(jnp.diag(cholesky(scale_matrix / 2))))
     constant -= size * (size - 1) / 4 * math.log(math.pi) + jnp.sum(special.gammaln((df - np.arange(size)) / 2))
     return constant - 0.5 * ((df + size + 1) * log_det + jnp.sum(scale_matrix * precision))

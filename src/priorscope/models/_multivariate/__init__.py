@@ -1,0 +1,1 @@
+"""Regressions and probits with several responses, some of which may be absent."""
