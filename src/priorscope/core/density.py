@@ -54,6 +54,7 @@ class Density(ABC):
     closed_form: ClosedForm | None = None
     rounded: "Density | None" = None  # the same with its kinks rounded off, on which Newton's steps find the modes
     estimated = False  # whether the likelihood is only a simulated estimate, which no sampler but ``gibbs`` can use
+    costly = False  # whether the likelihood is far dearer than a sweep of ``gibbs``, whose draws then go without it
     indicators: Indicators | None = None  # with these, too, only ``gibbs`` can sample, and gradients mean nothing
     weighed_in_batches = False  # whether independent proposals beat HMC: few parameters, and a dear gradient
     normalised: bool | None = None  # whether the prior's mass is the same at all hyperparameters, if that is known

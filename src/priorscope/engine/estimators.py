@@ -244,6 +244,8 @@ class Reducer:
             levels = density.log_density(target, hypers, data) - evidence.log_mean(sweeps, len(columns))
         else:
             estimate = _EVIDENCE_ESTIMATORS.get(name, evidence.bridge)
+            if density.costly:
+                draws = draws._replace(log_density=bounded_map(point.log_density, draws.z, self._footprint))
             levels = estimate(point.log_density, draws, key, self._footprint)
         return columns.at[:, 0].set(levels)
 

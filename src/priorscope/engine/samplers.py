@@ -80,7 +80,7 @@ class Posterior:
                 return z, (z, has_rival)
 
             tangents, (z, has_rival) = jax.jacfwd(follow, has_aux=True)(jnp.zeros(len(pathwise.directions)))
-        if density.estimated:
+        if density.estimated or density.costly:
             # The prior stands in, and the wall keeps its gradient out of the controls.
             draws = with_gradients(self._log_prior, z, jnp.array(True), self._footprint)
         else:

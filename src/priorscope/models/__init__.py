@@ -3,6 +3,8 @@
 from priorscope.models._additive import additive
 from priorscope.models._bma.model import BMA, bma
 from priorscope.models._bvar.model import BVAR, bvar
+from priorscope.models._choice.conjoint import MultinomialProbit
+from priorscope.models._choice.model import multinomial_probit
 from priorscope.models._demand import Demand, demand
 from priorscope.models._dsge import DSGE, dsge
 from priorscope.models._latent import StateSpace
@@ -27,6 +29,7 @@ __all__ = [
     "BVAR",
     "DSGE",
     "Demand",
+    "MultinomialProbit",
     "NonlinearStateSpace",
     "StateSpace",
     "additive",
@@ -42,6 +45,7 @@ __all__ = [
     "logit",
     "mixture",
     "multivariate_regression",
+    "multinomial_probit",
     "new_keynesian",
     "nonlinear_regression",
     "nonlinear_state_space",

@@ -24,7 +24,7 @@ from priorscope.numerics.truncated import cdf, log_cdf
 MAX_EXACT = 4  # the largest size with a product rule; past it, a probability has a relative error near 0.1%
 _NODES = {1: 24, 2: 12, 3: 8}  # along each axis, by the number of axes
 _POINTS = 1024
-_SLACK = 12.0  # in sds; a bound this far out never binds
+SLACK = 12.0  # in sds; a bound this far out never binds
 _DEEP = -25.0  # below this, the distance to the bound is exponential, and only its scale changes
 _LEAST_PIVOT = 1e-14  # so variances should be of the order of 1
 _LEAST = 1e-150  # of a uniform, so that its product with a probability does not underflow
@@ -55,7 +55,7 @@ def _level_below(bound: jax.Array, draw: jax.Array) -> jax.Array:
 def masked(bounds: jax.Array, covariance: jax.Array, active: Any) -> tuple[jax.Array, jax.Array]:
     """The same problem, with the coordinates that are not ``active`` made independent and free."""
     identity = np.eye(len(bounds)).reshape(len(bounds), len(bounds), *[1] * (covariance.ndim - 2))
-    return jnp.where(active, bounds, _SLACK), jnp.where(active[:, None] & active, covariance, identity)
+    return jnp.where(active, bounds, SLACK), jnp.where(active[:, None] & active, covariance, identity)
 
 
 def columns(covariance: jax.Array) -> list[jax.Array]:

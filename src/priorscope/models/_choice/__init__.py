@@ -1,0 +1,1 @@
+"""The multinomial probit, and conjoint analysis with it."""
