@@ -12,6 +12,7 @@ from priorscope.models._linear import linear
 from priorscope.models._mixture import mixture
 from priorscope.models._multivariate.hierarchy import hierarchical_regression
 from priorscope.models._multivariate.model import multivariate_regression, sur
+from priorscope.models._multivariate.probit import multivariate_probit
 from priorscope.models._new_keynesian import new_keynesian
 from priorscope.models._nonlinear import NonlinearStateSpace, nonlinear_state_space
 from priorscope.models._panel.frontier import frontier
@@ -44,8 +45,9 @@ __all__ = [
     "local_linear_trend",
     "logit",
     "mixture",
-    "multivariate_regression",
     "multinomial_probit",
+    "multivariate_probit",
+    "multivariate_regression",
     "new_keynesian",
     "nonlinear_regression",
     "nonlinear_state_space",

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from priorscope.models._long import Patterns
+from priorscope.models._panel.stacks import times
 from priorscope.numerics.small import cholesky
 from priorscope.numerics.variates import gamma
 
@@ -60,7 +61,7 @@ def weigh(precisions: jax.Array, codes: Any, residuals: jax.Array) -> jax.Array:
     """Each row's residuals times its pattern's precision."""
     if precisions.shape[-1] == 1:
         return precisions[..., 0] @ residuals
-    return jnp.sum(jnp.moveaxis(precisions, -1, 0)[codes] * residuals.T[:, None], axis=-1).T
+    return times(precisions[..., codes], residuals)
 
 
 def _eliminate(matrices: jax.Array, step: Callable[..., Any], *more: Any) -> Any:

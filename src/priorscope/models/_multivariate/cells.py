@@ -50,8 +50,13 @@ class Design(NamedTuple):
         return middle, reach
 
 
-def read_wide(formulas: Any, frame: pd.DataFrame, missing: str, shared: Any) -> Design:
-    """A row is a case, and each formula a dimension."""
+def _numeric(formula: str, frame: pd.DataFrame) -> tuple[Equation, Any]:
+    equation = read_formula(formula, frame)
+    return equation, equation.at
+
+
+def read_wide(formulas: Any, frame: pd.DataFrame, missing: str, shared: Any, reader: Any = _numeric) -> Design:
+    """A row is a case, and each formula a dimension. ``reader`` gives an equation, and its reader of new rows."""
     if missing not in MISSING:
         raise unknown("value of missing:", missing, MISSING)
     if isinstance(formulas, str) or not isinstance(formulas, Sequence) or not formulas:
@@ -62,7 +67,8 @@ def read_wide(formulas: Any, frame: pd.DataFrame, missing: str, shared: Any) -> 
             raise ValueError(f"There are {len(formulas):,} equations; with absent ones the limit is {MAX_DIMENSIONS}.")
         present = np.array([_filled(frame, _response_columns(formula, frame)) for formula in formulas])
         require_observed(present.T, [str(each).partition("~")[0].strip() for each in formulas], "Drop its formula.")
-    equations = [read_formula(formula, _subset(frame, rows)) for formula, rows in zip(formulas, present, strict=True)]
+    found = [reader(formula, _subset(frame, rows)) for formula, rows in zip(formulas, present, strict=True)]
+    equations = [equation for equation, _ in found]
     responses = tuple(equation.response for equation in equations)
     if len(set(responses)) < len(responses):
         raise ValueError(f"Each equation needs a response of its own; got {list(responses)}.")
@@ -85,8 +91,8 @@ def read_wide(formulas: Any, frame: pd.DataFrame, missing: str, shared: Any) -> 
     def read(new: pd.DataFrame) -> Cells:
         present = _present_in(new, equations) if missing == "absent" else np.ones((len(equations), len(new)), bool)
         parts = [
-            equation.at(_subset(new, rows)) if rows.any() else (np.zeros(0), np.zeros((0, 0)))
-            for equation, rows in zip(equations, present, strict=True)
+            at(_subset(new, rows)) if rows.any() else (np.zeros(0), np.zeros((0, 0)))
+            for (_, at), rows in zip(found, present, strict=True)
         ]
         return gather(new.index, present, parts)
 

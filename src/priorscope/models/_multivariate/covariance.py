@@ -68,7 +68,8 @@ def update_covariance(completed: jax.Array, absence: Absence, rare: Rare, noise:
 
     def move(matrices: tuple[jax.Array, jax.Array], inputs: Any) -> tuple[Any, None]:
         pair, seen, own = inputs
-        return _move_pair(*matrices, pair, df + seen * few, scale_matrix + seen * products, own), None
+        partial = _draw_partial(matrices[1], pair, df + seen * few, scale_matrix + seen * products, own)
+        return with_partial_correlation(*matrices, pair, partial), None
 
     if len(rare.dimensions):
         covariance = jax.lax.scan(redraw, covariance, (rare.dimensions, noise[2]))[0]
@@ -89,19 +90,31 @@ def _with_regression(covariance: jax.Array, at: jax.Array, column: jax.Array) ->
     return mapping @ covariance @ mapping.T + jnp.outer(own, own) / column[at]
 
 
-def _move_pair(
-    covariance: jax.Array, precision: jax.Array, pair: jax.Array, df: jax.Array, scale_matrix: jax.Array, noise: Any
+def _correlated(partial: jax.Array) -> jax.Array:
+    return jnp.where(np.eye(2, dtype=bool), 1.0, partial)
+
+
+def _partial(precision: jax.Array, pair: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """A pair's correlation given the other dimensions, the product of its two sds given those, and the weights that
+    make its standardised residuals. The pair's covariance moves only the first."""
+    roots = jnp.sqrt(precision[pair, pair])
+    partial = -precision[pair[0], pair[1]] / roots.prod()
+    filters = (precision[:, pair] / roots) @ _correlated(partial) * jax.lax.rsqrt(1 - partial**2)
+    return partial, 1 / (1 - partial**2) / roots.prod(), filters
+
+
+def with_partial_correlation(
+    covariance: jax.Array, precision: jax.Array, pair: jax.Array, after: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    """One entry of an inverse Wishart matrix given all the others, by way of the pair's partial correlation."""
-    columns, own = precision[:, pair], 1.0 * (np.arange(len(precision))[:, None] == pair)
-    roots = jnp.sqrt(jnp.sum(columns * own, axis=0))
-    before = -columns[pair[0], 1] / roots.prod()
+    """Both matrices, once the pair's covariance alone has moved so as to give this partial correlation."""
+    (before, sds, filters), own = _partial(precision, pair), 1.0 * (np.arange(len(precision))[:, None] == pair)
+    change = _correlated(-after) / (1 - after**2) - _correlated(-before) / (1 - before**2)
+    return covariance + (after - before) * sds * own @ own[:, ::-1].T, precision + filters @ change @ filters.T
 
-    def correlations(partial: jax.Array) -> jax.Array:
-        return jnp.where(np.eye(2, dtype=bool), 1.0, partial)
 
-    # These give the pair's standardised residuals on the other dimensions, which the move leaves as they are.
-    filters = (columns / roots) @ correlations(before) * jax.lax.rsqrt(1 - before**2)
+def _draw_partial(precision: jax.Array, pair: jax.Array, df: Any, scale_matrix: jax.Array, noise: Any) -> jax.Array:
+    """Under an inverse Wishart, given every other entry of the covariance."""
+    before, _, filters = _partial(precision, pair)
     spread, power = filters.T @ scale_matrix @ filters, df + len(precision) - 1
     trace = jnp.trace(spread)
 
@@ -111,12 +124,8 @@ def _move_pair(
 
     # Where the scale matrix is small for its degrees of freedom, there is a mode on either side.
     width = jax.lax.rsqrt(jnp.maximum(trace - power, jnp.sqrt(power))) + jnp.arccosh(jnp.sqrt(power / trace).clip(1.0))
-    after = jnp.tanh(
-        choose_candidate(log_density, jnp.arctanh(before), jnp.arctanh(2 * spread[0, 1] / trace), width, noise)
-    )
-    step = (after - before) / (1 - before**2) / roots.prod()
-    change = correlations(-after) / (1 - after**2) - correlations(-before) / (1 - before**2)
-    return covariance + step * own @ own[:, ::-1].T, precision + filters @ change @ filters.T
+    centre = jnp.arctanh(2 * spread[0, 1] / trace)
+    return jnp.tanh(choose_candidate(log_density, jnp.arctanh(before), centre, width, noise))
 
 
 def mode_height(age: jax.Array, height: jax.Array) -> jax.Array:

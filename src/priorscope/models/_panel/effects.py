@@ -7,22 +7,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import gammaln
 
 from priorscope.core.density import Arrays
-from priorscope.core.hypers import POSITIVE
 from priorscope.core.labels import Block
 from priorscope.models import _system
 from priorscope.models._assemble import INVERSE_WISHART_LAW, Default, inverse_wishart_prior
-from priorscope.models._panel.stacks import log_det
+from priorscope.models._correlations import Correlations
 from priorscope.models._parts import Part
 from priorscope.models._variances import Variance
 from priorscope.numerics.normal_tails import BentExpTransform
 from priorscope.numerics.small import cholesky
-
-
-def _pairs(terms: tuple[str, ...]) -> Block:
-    return Block("correlation", (tuple((terms[i], terms[j]) for i, j in np.transpose(np.triu_indices(len(terms), 1))),))
 
 
 class Effects(Part):
@@ -66,48 +60,30 @@ class Scaled(Effects):
         return math.prod(self.variance.shape)
 
     @property
-    def _upper(self) -> tuple[np.ndarray, np.ndarray]:
-        return np.triu_indices(self._size, 1)
+    def _correlations(self) -> Correlations:
+        return Correlations(self._size)
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        return self.variance.shapes | ({"correlation": self._upper[0].shape} if self._size > 1 else {})
+        return self.variance.shapes | (self._correlations.shapes if self._size > 1 else {})
 
     @property
     def laws(self) -> list[str]:
-        return [self.variance.law, *["correlation ~ LKJ(concentration)"] * (self._size > 1)]
+        return [self.variance.law, *[Correlations.law] * (self._size > 1)]
 
     def blocks(self, terms: tuple[str, ...]) -> list[Block]:
         axes = (terms,) if self.variance.shape else ()
-        several = [_pairs(terms), Block("Sigma", (terms, terms), "symmetric")] if self._size > 1 else []
+        several = (
+            [self._correlations.block(terms), Block("Sigma", (terms, terms), "symmetric")] if self._size > 1 else []
+        )
         return [Block("tau2", axes), Block("tau", axes), *several]
 
     def defaults(self, terms: tuple[str, ...], typical: np.ndarray) -> list[Default]:
         own = self.variance.defaults(typical.reshape(self.variance.shape), (terms,) if self.variance.shape else ())
-        return [*own, (Block("correlation.concentration"), POSITIVE, 2.0)] if self._size > 1 else own
+        return [*own, *self._correlations.defaults()] if self._size > 1 else own
 
     def start(self, variances: np.ndarray) -> dict[str, np.ndarray]:
-        return {"tau2": variances.reshape(self.variance.shape), "correlation": np.zeros(self._upper[0].shape)}
-
-    def _above(self, entries: jax.Array) -> jax.Array:
-        """A matrix with these entries above its diagonal, and zeros elsewhere."""
-        slots = np.zeros((self._size, self._size), int)
-        slots[self._upper] = 1 + np.arange(len(entries))
-        return jnp.append(0.0, entries)[slots]
-
-    def _matrix(self, correlation: jax.Array) -> jax.Array:
-        above = self._above(correlation)
-        return above + above.T + np.eye(self._size)
-
-    def _from_partial(self, partial: jax.Array, log_rest: jax.Array) -> jax.Array:
-        """Correlations from the partial ones of a C-vine, and the logs of one less their squares."""
-        left = jnp.exp(np.tri(self._size, k=-1) @ self._above(log_rest) / 2)
-        factor = (self._above(partial) + np.eye(self._size)) * left
-        return (factor.T @ factor)[self._upper]
-
-    def _beta_shapes(self, concentration: Any) -> Any:
-        """Under LKJ the partial correlations are independent, each a symmetric beta variable on (−1, 1)."""
-        return concentration + (self._size - 2 - self._upper[0]) / 2
+        return {"tau2": variances.reshape(self.variance.shape), "correlation": np.zeros(math.comb(self._size, 2))}
 
     def _onto_sds(self, data: Any) -> BentExpTransform:
         # Below the sd that the data can resolve, a half-normal or half-Cauchy posterior is flat.
@@ -122,9 +98,8 @@ class Scaled(Effects):
             parameters = {"tau2": tau**2}
             log_jacobian = jnp.sum(onto.log_abs_det_jacobian(free["tau2"], tau) + jnp.log(2 * tau))
         if self._size > 1:
-            log_rest = -2 * jnp.log(jnp.cosh(free["correlation"]))
-            parameters["correlation"] = self._from_partial(jnp.tanh(free["correlation"]), log_rest)
-            log_jacobian += self._beta_shapes(1.0) @ log_rest
+            own, more = self._correlations.constrain(free, earlier, hypers, data)
+            parameters, log_jacobian = parameters | own, log_jacobian + more
         return parameters, log_jacobian
 
     def unconstrain(self, parameters: Arrays, hypers: Arrays, data: Any) -> Arrays:
@@ -132,34 +107,27 @@ class Scaled(Effects):
         if not self.variance.is_conjugate:
             free = {"tau2": self._onto_sds(data).inv(jnp.sqrt(parameters["tau2"]))}
         if self._size > 1:
-            factor = cholesky(self._matrix(parameters["correlation"])).T
-            below = np.tri(self._size, k=-1).T @ factor**2
-            free["correlation"] = jnp.arcsinh(factor[self._upper] / jnp.sqrt(below[self._upper]))
+            free |= self._correlations.unconstrain(parameters, hypers, data)
         return free
 
     def log_prior(self, parameters: Arrays, hypers: Arrays, data: Any) -> Arrays:
         terms = self.variance.log_prior(parameters, hypers, data)
         if self._size > 1:
-            concentration = hypers["correlation.concentration"]
-            shapes = self._beta_shapes(concentration)
-            constant = jnp.sum(math.log(math.pi) / 2 + gammaln(shapes) - gammaln(shapes + 0.5))
-            terms["correlation"] = (concentration - 1) * log_det(self._matrix(parameters["correlation"])) - constant
+            terms |= self._correlations.log_prior(parameters, hypers, data)
         return terms
 
     def draw(self, key: jax.Array, earlier: Arrays, hypers: Arrays, data: Any) -> Arrays:
         first, second = jax.random.split(key)
         parameters = self.variance.draw(first, earlier, hypers, data)
         if self._size > 1:
-            shapes = self._beta_shapes(hypers["correlation.concentration"])
-            share = jax.random.beta(second, shapes, shapes).clip(1e-12, 1 - 1e-12)
-            parameters["correlation"] = self._from_partial(2 * share - 1, jnp.log(4 * share * (1 - share)))
+            parameters |= self._correlations.draw(second, earlier, hypers, data)
         return parameters
 
     def moments(self, values: Arrays) -> tuple[Any, jax.Array]:
         if self._size == 1:
             return 0.0, values["tau2"].reshape(1, 1)
         tau = jnp.sqrt(values["tau2"])
-        return 0.0, tau[:, None] * tau * self._matrix(values["correlation"])
+        return 0.0, tau[:, None] * tau * self._correlations.matrix(values["correlation"])
 
     def quantities(self, parameters: Arrays, hypers: Arrays, data: Any) -> Arrays:
         several = {"Sigma": self.moments(parameters)[1]} if self._size > 1 else {}
@@ -200,7 +168,7 @@ class InverseWishart(Effects):
         return [
             Block(self.name, (terms, terms), "symmetric"),
             Block("tau", (terms,)),
-            *[_pairs(terms)] * (self.size > 1),
+            *[Correlations(self.size).block(terms)] * (self.size > 1),
         ]
 
     def defaults(self, terms: tuple[str, ...], typical: np.ndarray) -> list[Default]:

@@ -32,7 +32,7 @@ from priorscope.models._regression.priors import Choice, Index, coefficient_piec
 from priorscope.models._regression.response import Data, Piece, Response, Rows
 from priorscope.models._variances import Variance
 
-_REACH = 5.0  # sds of the latent error; wider, and under separation the posterior is nearly all prior
+REACH = 5.0  # sds of the latent error; wider, and under separation the posterior is nearly all prior
 
 
 def probit(
@@ -105,7 +105,7 @@ def _binary(
     )
     title = f"{type(link).__name__.lower()} model {formula}, for P({equation.response} = {categories.names[1]})"
     shown = _effects(effects, equation, frame)
-    return _finish(title, link, Piece.join(), equation, Index(0.0, sd, _REACH), data, sample, choice, shown, prior)
+    return _finish(title, link, Piece.join(), equation, Index(0.0, sd, REACH), data, sample, choice, shown, prior)
 
 
 def ordered_probit(
@@ -153,7 +153,7 @@ def ordered_probit(
     axes = (tuple(f"{low}|{high}" for low, high in itertools.pairwise(names)),)
     piece = Piece(
         [Block("cut", axes), Block("centred_cut", axes)],
-        normal_prior(Block("centred_cut"), 0.0, _REACH),
+        normal_prior(Block("centred_cut"), 0.0, REACH),
         ["centred_cut ~ sorted draws of Normal(loc, scale): the cut points for centred regressors"],
         start,
     )
@@ -163,7 +163,7 @@ def ordered_probit(
         Ordered(Cuts(len(names) - 1)),
         piece,
         equation,
-        Index(0.0, 1.0, _REACH),
+        Index(0.0, 1.0, REACH),
         Data(own, {"beta": beta} | start, own.x.T @ own.x, knees=knees),
         Sample(whole.response, frame.index, own, lambda new: rows(*levels.at(whole, new)), repeat_new_rows(counts)),
         Choice(coefficient_prior, unshrunk, restrictions),
