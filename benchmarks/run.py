@@ -22,6 +22,7 @@ BENCHMARKS = {
     "state-space": "state_space",
     "volatility": "volatility",
     "panel": "panel",
+    "multivariate": "multivariate",
     "flexible": "flexible",
 }
 

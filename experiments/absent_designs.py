@@ -50,7 +50,7 @@ def simulation(name, units=500, seed=0, beta=BETA):
 
 
 def hierarchy(units=500, seed=0, *, complete=False):
-    """The rows, and the units' true coefficients. A unit has 11 to 20 occasions, and each lacks one or two dimensions."""
+    """The rows, and the units' true coefficients. Each of a unit's 11 to 20 occasions lacks one or two dimensions."""
     random = np.random.default_rng(seed)
     z = np.column_stack([np.ones(units), random.standard_normal((units, 2))])
     beta = z @ THETA.T + random.standard_normal((units, 6)) @ np.linalg.cholesky(LAMBDA).T

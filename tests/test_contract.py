@@ -5,11 +5,11 @@ import flexible_models
 import jax
 import latent
 import macro
-import multivariate
 import numpy as np
 import panels
 import pytest
 import regressions
+import systems
 import volatile
 import zoo
 from zoo import assert_within
@@ -31,7 +31,7 @@ MODELS = [
     *macro.MODELS,
     *latent.MODELS,
     *panels.MODELS,
-    *multivariate.MODELS,
+    *systems.MODELS,
     *flexible_models.MODELS,
     *regressions.MODELS,
     *(pytest.param(make, marks=slow) for make in (volatile.volatility, volatile.tvp_var, volatile.var_sv)),
@@ -48,7 +48,7 @@ IN_UNITS = {
     **regressions.IN_UNITS,
     "linear": lambda unit: ps.models.linear("y ~ x", latent.drifting_data().dropna() * [1 / unit, unit]),
     **flexible_models.IN_UNITS,
-    **multivariate.IN_UNITS,
+    **systems.IN_UNITS,
     "sur": lambda unit: ps.models.sur(zoo.ZELLNER, zoo.two_firms() * unit),
     "demand": lambda unit: ps.models.demand(zoo.households() * ([1] * 3 + [unit] * 4 + [1]), **zoo.DEMAND_COLUMNS),
     "panel": panels.panel_in_units,

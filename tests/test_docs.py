@@ -24,6 +24,7 @@ PAGES = [
     "docs/volatility.md",
     "docs/tvp-var.md",
     "docs/panels.md",
+    "docs/multivariate.md",
     "docs/flexible.md",
 ]
 

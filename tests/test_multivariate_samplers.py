@@ -2,11 +2,11 @@
 
 import jax
 import jax.numpy as jnp
-import multivariate
 import numpy as np
 import pytest
-from multivariate import FORMULAS, KEYS, long_data, wide
+import systems
 from scipy import stats
+from systems import FORMULAS, KEYS, long_data, wide
 
 import priorscope as ps
 from priorscope.core.runtime import compiler_options, once
@@ -21,6 +21,7 @@ COUNT = 3000
 SIGMA = {"Sigma.concentration": 7.0, "Sigma.scale_matrix": np.eye(4) * [1, 2, 3, 4] + 1.5}
 # Here the rare entry is a pair, and not a whole dimension.
 RARE_PAIR = {"ab": 14, "ac": 12, "cd": 10, "abd": 1, "bd": 2}
+CHAIN = {"ab": 14, "bc": 12, "cd": 10}
 
 
 def assert_recovers_the_prior(model, data_of, sweeps):
@@ -53,14 +54,16 @@ def assert_recovers_the_prior(model, data_of, sweeps):
         assert stats.binomtest(int((draw > truth).sum()), COUNT).pvalue > 1e-4
 
 
-@pytest.mark.parametrize("case", ["rare dimension", "rare pair", "no products by pattern"])
+@pytest.mark.parametrize("case", ["rare dimension", "rare pair", "chain", "no products by pattern"])
 def test_the_regression(case, monkeypatch):
     if case == "no products by pattern":
         monkeypatch.setattr(pooled, "_MAX_PRODUCTS", 0)
-    frame, shared = wide(long_data(RARE_PAIR if case == "rare pair" else multivariate.PATTERNS)), {"x": ["xa", "xb"]}
+    patterns = {"rare pair": RARE_PAIR, "chain": CHAIN}.get(case, systems.PATTERNS)
+    frame, shared = wide(long_data(patterns)), {"x": ["xa", "xb"]}
     model = ps.models.sur(FORMULAS, frame, SIGMA | {"beta.loc": 0.5, "beta.scale": 0.7}, "absent", shared=shared)
     cells, rare = read_wide(FORMULAS, frame, "absent", shared).cells, model.data.rare
-    assert (len(rare.dimensions), rare.seen.tolist()) == ((0, [1, 1, 0]) if case == "rare pair" else (1, [0]))
+    moves = {"rare pair": (0, [1, 1, 0], 0), "chain": (0, [0, 0, 0], 2)}.get(case, (1, [0], 0))
+    assert (len(rare.dimensions), rare.seen.tolist(), len(rare.strangers)) == moves
     assert len(model.data.absence.leads)
 
     def data_of(outcomes):
@@ -91,7 +94,7 @@ def test_the_hierarchy(form, monkeypatch):
 
 @pytest.mark.parametrize("missing", ["raise", "absent"])
 def test_the_probit(missing):
-    formulas, frame = multivariate.binary_data(24)
+    formulas, frame = systems.binary_data(24)
     if missing == "absent":
         frame.loc[:11, "y0"] = frame.loc[12:, "y2"] = np.nan
     prior = {"beta.loc": 0.3, "beta.scale": 0.8, "correlation.concentration": 1.5}

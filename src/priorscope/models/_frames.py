@@ -102,7 +102,7 @@ def read_formula(formula: str, frame: pd.DataFrame) -> Equation:
                 formula, context={"__formulaic_variables_available__": list(frame.columns)}
             ).required_variables
         ):
-            if name in frame.columns or not _is_in_call(name, formula):
+            if name in frame.columns or not is_in_call(name, formula):
                 _refuse_numbers_as_text(checked_column(frame, str(name)), formula)
                 _refuse_bare_dates(frame[name], formula)
         with np.errstate(all="ignore"):
@@ -159,7 +159,7 @@ def _without_overflow(frame: pd.DataFrame, formula: str) -> pd.DataFrame:
     )
 
 
-def _is_in_call(name: str, formula: str) -> bool:
+def is_in_call(name: str, formula: str) -> bool:
     """Whether formulaic's "variable" may be a function or an attribute, which it resolves by itself."""
     return "." in name or f"{name}(" in formula
 

@@ -24,7 +24,11 @@ def choose_candidate(
     ``log_density`` takes a vector. Any ``centre`` and ``width`` that do not depend on ``x`` are valid.
     """
     points = jnp.append(x, centre + width * noise[0])
-    heights = log_density(points) + jnp.log1p(((points - centre) / width) ** 2)
+    return choose_point(points, log_density(points) + jnp.log1p(((points - centre) / width) ** 2), noise[1])
+
+
+def choose_point(points: jax.Array, heights: jax.Array, uniform: jax.Array) -> jax.Array:
+    """One of the points, by their log weights."""
     heights = jnp.where(jnp.isfinite(heights), heights, -np.inf)
     totals = np.tri(len(points)) @ jnp.exp(heights - heights.max())
-    return points[jnp.sum(totals < noise[1] * totals[-1])]
+    return points[jnp.sum(totals < uniform * totals[-1])]

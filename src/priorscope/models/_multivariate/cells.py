@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from priorscope.core.labels import Block, choose, coordinate_label, unknown
-from priorscope.models._frames import MAX_COEFFICIENTS, Equation, read_formula, row_names
+from priorscope.models._frames import MAX_COEFFICIENTS, Equation, is_in_call, read_formula, row_names
 from priorscope.models._long import (
     MAX_DIMENSIONS,
     Layout,
@@ -105,14 +105,19 @@ def _subset(frame: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
 
 
 def _response_columns(formula: Any, frame: pd.DataFrame) -> list[str]:
-    """Those that the frame has. Reading the formula names any other fault."""
+    """Reading the formula names any other fault."""
     from formulaic import Formula
     from formulaic.errors import FormulaicError
 
+    if not isinstance(formula, str) or formula.count("~") != 1:
+        return []
     try:
-        names = Formula(str(formula).partition("~")[0]).required_variables
+        names = Formula(formula.partition("~")[0]).required_variables
     except (FormulaicError, SyntaxError):
         return []
+    for name in names:
+        if name not in frame.columns and not is_in_call(name, formula):
+            raise unknown("column", str(name), map(str, frame.columns))
     return [str(name) for name in names if name in frame.columns]
 
 

@@ -13,12 +13,13 @@ import numpy as np
 from priorscope.core.density import Arrays
 from priorscope.models import _system
 from priorscope.models._long import Patterns, never_together
-from priorscope.models._multivariate.absence import Absence
+from priorscope.models._multivariate.absence import Absence, pattern_precisions
 from priorscope.models._panel.effects import InverseWishart
-from priorscope.numerics.candidates import candidate_noise, choose_candidate
-from priorscope.numerics.small import cholesky
+from priorscope.numerics.candidates import candidate_noise, choose_candidate, choose_point
+from priorscope.numerics.small import cholesky, solve_upper
 
 _RARE = 0.15  # the share of the cases that may inform the rare entries, all together
+_TURNS, _ANGLES = 3, 16  # ellipses for each column, and points on each
 _BURN_IN = 12  # sweeps in which the imputed residuals still show where the chain began
 
 
@@ -28,6 +29,7 @@ class Rare(NamedTuple):
     dimensions: Any
     pairs: Any  # (pairs, 2), with those that are never seen last
     seen: Any  # 0 for those, and else 1
+    strangers: Any  # a row for each dimension that is never seen with several others: 2 at itself, 1 at those
     informs: Any  # 1 for each pattern that holds any of these entries
 
     @classmethod
@@ -42,17 +44,22 @@ class Rare(NamedTuple):
         whole = np.diag(chosen)
         rare, unseen = np.argwhere(chosen & ~whole & ~whole[:, None]), never_together(present)
         seen = np.repeat([1.0, 0.0], [len(rare), len(unseen)])
-        return cls(np.flatnonzero(whole), np.vstack([rare, unseen]), seen, informs.astype(float))
+        strangers = ((together == 0) + 2 * np.eye(len(together), dtype=int))[(together == 0).sum(1) > 1]
+        return cls(np.flatnonzero(whole), np.vstack([rare, unseen]), seen, strangers, informs.astype(float))
 
 
 def covariance_noise(key: jax.Array, sweeps: tuple[int, ...], absence: Absence, rare: Rare, hypers: Arrays) -> Any:
-    keys, part = jax.random.split(key, 4), InverseWishart(len(absence.present))
+    keys, part = jax.random.split(key, 6), InverseWishart(len(absence.present))
     few = absence.counts @ rare.informs
     return (
         absence.noise(keys[0], sweeps),
         part.noise(keys[1], sweeps, absence.counts.sum(), hypers),
         part.noise(keys[2], (*sweeps, len(rare.dimensions)), few, hypers) if len(rare.dimensions) else None,
         candidate_noise(keys[3], (*sweeps, len(rare.pairs))) if len(rare.pairs) else None,
+        (
+            jax.random.normal(keys[4], (*sweeps, len(rare.strangers), _TURNS, part.size)),
+            jax.random.uniform(keys[5], (*sweeps, len(rare.strangers), _TURNS, _ANGLES)),
+        ),
     )
 
 
@@ -71,8 +78,13 @@ def update_covariance(completed: jax.Array, absence: Absence, rare: Rare, noise:
         partial = _draw_partial(matrices[1], pair, df + seen * few, scale_matrix + seen * products, own)
         return with_partial_correlation(*matrices, pair, partial), None
 
+    def turn(covariance: jax.Array, inputs: Any) -> tuple[jax.Array, None]:
+        return _turn(covariance, df, scale_matrix, *inputs), None
+
     if len(rare.dimensions):
         covariance = jax.lax.scan(redraw, covariance, (rare.dimensions, noise[2]))[0]
+    if len(rare.strangers):
+        covariance = jax.lax.scan(turn, covariance, (rare.strangers, noise[4]))[0]
     if len(rare.pairs):
         covariance = jax.lax.scan(
             move, (covariance, _system.log_det_and_inverse(covariance)[1]), (rare.pairs, rare.seen, noise[3])
@@ -88,6 +100,37 @@ def _with_regression(covariance: jax.Array, at: jax.Array, column: jax.Array) ->
     own = np.arange(len(column)) == at
     mapping = np.eye(len(column)) - jnp.outer(own, column / column[at])
     return mapping @ covariance @ mapping.T + jnp.outer(own, own) / column[at]
+
+
+def _turn(covariance: jax.Array, df: Any, scale_matrix: jax.Array, roles: jax.Array, noise: Any) -> jax.Array:
+    """One dimension's covariances with all that it is never seen with, under the prior given every other entry.
+
+    One at a time they would creep, as they are highly correlated. The point that moves, along random ellipses, is the
+    dimension's slopes on those strangers over the sd of what all the others leave.
+    """
+    own, free, identity = 1.0 * (roles == 2), roles == 1, np.eye(len(roles))
+    precisions = pattern_precisions(covariance, jnp.stack([roles == 0, roles >= 0], axis=1))[0]
+    # These weights give residuals on the dimensions that it is seen with: its own, and the strangers'.
+    filters, column = identity - precisions[..., 0] @ covariance, precisions[..., 1] @ own
+    mine, theirs = filters @ own, filters * free
+    variance, spread = mine @ covariance @ mine, theirs.T @ covariance @ theirs
+    curvature = theirs.T @ scale_matrix @ theirs + spread * (mine @ scale_matrix @ mine) / variance + identity * ~free
+    pull, power = theirs.T @ scale_matrix @ mine / jnp.sqrt(variance), df + len(roles) - free.sum() - 1
+
+    def stretch(points: jax.Array) -> jax.Array:
+        return jnp.sqrt(1 + jnp.sum(points @ spread * points, axis=-1))
+
+    def move(point: jax.Array, inputs: Any) -> tuple[jax.Array, None]:
+        axis, uniforms = inputs
+        angles = 2 * np.pi * uniforms.at[0].set(0.0)[:, None]
+        points = jnp.cos(angles) * point + jnp.sin(angles) * axis
+        heights = power * jnp.log(stretch(points)) + stretch(points) * (points @ pull)
+        return choose_point(points, heights, uniforms[0]), None
+
+    before = -column * free * jax.lax.rsqrt(column @ own)
+    after = jax.lax.scan(move, before, (solve_upper(cholesky(curvature).T, (noise[0] * free).T).T, noise[1]))[0]
+    step = jnp.sqrt(variance) * spread @ (after / stretch(after) - before / stretch(before))
+    return covariance + jnp.outer(own, step) + jnp.outer(step, own)
 
 
 def _correlated(partial: jax.Array) -> jax.Array:

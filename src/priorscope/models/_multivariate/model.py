@@ -8,14 +8,14 @@ import jax
 import numpy as np
 from numpyro.distributions import constraints
 
-from priorscope.core.density import Arrays, Density, FunctionDensity
+from priorscope.core.density import Arrays, FunctionDensity
 from priorscope.core.labels import Block
 from priorscope.core.model import Model
 from priorscope.models import _system
 from priorscope.models._assemble import INVERSE_WISHART_LAW, assemble, inverse_wishart_prior, normal_law, normal_prior
 from priorscope.models._frames import as_frame
 from priorscope.models._multivariate.cells import Cells, Design, absence_notes, read_long, read_wide
-from priorscope.models._multivariate.pooled import pooled_density, summarise
+from priorscope.models._multivariate.pooled import is_sparse, pooled_density, summarise
 from priorscope.models._multivariate.rows import NORMAL_LAW, cell_outcomes
 from priorscope.models._panel.density import finish
 from priorscope.models._system import Prior, System
@@ -115,12 +115,13 @@ def _system_model(title: str, design: Design, prior: Mapping[str, Any] | None) -
     beta, sigma = Block("beta", (design.coefficients,)), Block("Sigma", (design.dimensions,) * 2, "symmetric")
     loc, scale = design.coefficient_prior(lambda equation: _system.default_coefficient_prior(equation.y, equation.x))
     complete = cells.present.all()
-    density: Density = _complete_density(*sizes) if complete else pooled_density(*sizes)
+    data = _compress(cells) if complete else summarise(cells, fitted)
+    density = _complete_density(*sizes) if isinstance(data, System) else pooled_density(*sizes, is_sparse(data))
     model = assemble(
         Model,
         title if complete else f"{title}, with absent dimensions",
         density,
-        _compress(cells) if complete else summarise(cells, fitted),
+        data,
         [beta, sigma],
         [*normal_prior(beta, loc, scale), *inverse_wishart_prior(sigma, np.diag(variances))],
         {"beta": fitted, "Sigma": np.diag(variances)},

@@ -29,6 +29,7 @@ from priorscope.numerics.gibbs import Gibbs
 MAX_SLOTS = 8192
 MAX_PRECISION_ENTRIES = 2**25
 _MAX_PRODUCTS = 2**23  # with more, the regressors' cross-products are kept only in total
+_SPARSE, _DEAR_SWEEP = 0.12, 50_000  # the share of the cases that have a typical pair; entries of the rows' precisions
 
 
 class Pooled(NamedTuple):
@@ -103,7 +104,7 @@ def _residuals(beta: jax.Array, data: Pooled) -> jax.Array:
     return data.y - index_of(data.x, data.loadings, beta)
 
 
-def _gibbs(coefficients: Coefficients, errors: InverseWishart) -> Gibbs:
+def _gibbs(coefficients: Coefficients, errors: InverseWishart, preferred: bool) -> Gibbs:
     def start(chain: jax.Array, hypers: Arrays, data: Pooled) -> Any:
         # Odd chains begin at the prior's mean and even ones at the best fit; a conflict has a mode near each.
         beta, (df, scale_matrix) = jnp.where(chain % 2 == 1, hypers["beta.loc"], data.fitted), errors.prior(hypers)
@@ -138,13 +139,21 @@ def _gibbs(coefficients: Coefficients, errors: InverseWishart) -> Gibbs:
         height += likelihood + log_covariance_prior(covariance, errors, hypers)
         return (age + 1, after), after, mode_height(age, height)
 
-    return Gibbs(start, noise, sweep, smooth=False)
+    return Gibbs(start, noise, sweep, smooth=False, preferred=preferred)
+
+
+def is_sparse(data: Pooled) -> bool:
+    """Whether so much is imputed, in so many rows, that HMC on the exact likelihood is the faster route."""
+    present, counts = data.absence.present, data.absence.counts
+    together = ((present * counts) @ present.T)[np.triu_indices(len(present), 1)]
+    dear = len(data.absence.codes) * len(present) ** 2 > _DEAR_SWEEP
+    return bool(dear and together.any() and np.median(together[together > 0]) < _SPARSE * counts.sum())
 
 
 @lru_cache(maxsize=32)
-def pooled_density(count: int, size: int) -> PartsDensity:
+def pooled_density(count: int, size: int, sparse: bool) -> PartsDensity:
     def log_likelihood(parameters: Arrays, data: Pooled) -> jax.Array:
         return algebra.log_likelihood(_residuals(parameters["beta"], data), parameters["Sigma"], data.absence)
 
     parts = Coefficients(count), InverseWishart(size)
-    return PartsDensity(parts, log_likelihood, gibbs=_gibbs(*parts))
+    return PartsDensity(parts, log_likelihood, gibbs=_gibbs(*parts, preferred=not sparse))
