@@ -34,7 +34,7 @@ HIERARCHY = {
 }
 
 
-def _long(present, y, x, **per_case):
+def as_rows(present, y, x, **per_case):
     case, dimension = np.nonzero(present)
     regressors = {f"x{at + 1}": column for at, column in enumerate(x[present].T)}
     keys = {name: values[case] for name, values in per_case.items()}
@@ -46,7 +46,7 @@ def simulation(name, units=500, seed=0, beta=BETA):
     random = np.random.default_rng(seed)
     x = random.standard_normal((units, 3, len(beta)))
     y = x @ beta + random.standard_normal((units, 3)) @ np.linalg.cholesky(SIGMA).T
-    return _long(np.arange(3) != random.choice(ABSENT[name], (units, 1)), y, x, unit=np.arange(units))
+    return as_rows(np.arange(3) != random.choice(ABSENT[name], (units, 1)), y, x, unit=np.arange(units))
 
 
 def hierarchy(units=500, seed=0, *, complete=False):
@@ -59,4 +59,4 @@ def hierarchy(units=500, seed=0, *, complete=False):
     y = beta[unit, :4] + np.einsum("ndk,nk->nd", x, beta[unit, 4:]) + noise @ np.linalg.cholesky(UNIT_SIGMA).T
     present = random.random(y.shape).argsort(1) >= (0 if complete else random.integers(1, 3, (len(unit), 1)))
     occasion = np.arange(len(unit)) - np.searchsorted(unit, unit)
-    return _long(present, y, x, unit=unit, occasion=occasion, z1=z[unit, 1], z2=z[unit, 2]), beta
+    return as_rows(present, y, x, unit=unit, occasion=occasion, z1=z[unit, 1], z2=z[unit, 2]), beta

@@ -88,7 +88,6 @@ def test_the_errors_cover_in_simulation_b():
         return [np.insert(data[a].values, 2, data[b][0]) for a, b in (("value", "jacobian"), ("mcse", "jacobian_mcse"))]
 
     values, errors = np.swapaxes([found(seed) for seed in range(30)], 0, 1)
-    print(exact, noise, values.mean(0), values.std(0, ddof=1), errors.mean(0))
     assert_within(values.mean(0), exact, np.hypot(noise, errors.mean(0) / np.sqrt(len(values))))
     assert (values.std(0, ddof=1) < 1.45 * errors.mean(0)).all()
 
@@ -115,7 +114,7 @@ def test_the_hierarchical_simulation():
         assert_within(*np.insert(moments(fit, name), 1, exact, axis=0), errors=3.5)
     mean, sd = moments(fit, "beta")
     correlations = np.diag(np.corrcoef(mean.T, truth.T), 6)
-    print(correlations, np.sqrt(np.mean((mean - truth) ** 2, axis=0)), np.mean(np.abs(mean - truth) < 1.96 * sd))
+    # Theirs, but for the first slope's 0.998, which rests on a spread of x1 that they do not give.
     assert (correlations > [0.972, 0.732, 0.692, 0.864, 0.99, 0.969]).all()
     assert_within(np.mean(np.abs(mean - truth) < 1.96 * sd), 0.95, np.sqrt(0.95 * 0.05 / 1000))
 
@@ -128,10 +127,8 @@ def test_orange_juice_with_cells_deleted():
     formula = "log(move) ~ 0 + C(brand) + C(brand):(log(price) + deal + feat)"
     models = [ps.models.multivariate_regression(formula, each, ["store", "week"], "brand") for each in (rows, kept)]
     whole, part = (ps.fit(model).summary() for model in models)
-    print(len(models[1].data.absence.counts), ((part["mean"] - whole["mean"]) / part["sd"]).abs().max())
-    print((part["sd"] / whole["sd"]).describe(), part["ess_bulk"].min())
     assert len(models[1].data.absence.counts) > 300
     assert part["r_hat"].max() < 1.01
-    # Deleting cells moves each estimate by less than its own sd, were the model right, and widens it a little.
-    assert_within(part["mean"], whole["mean"], part["sd"], errors=3)
+    # Deleting cells moves each estimate within its own error, and widens that a little.
+    assert_within(part["mean"], whole["mean"], part["sd"], errors=2)
     assert 1.03 < (part["sd"] / whole["sd"]).median() < 1.2
