@@ -77,7 +77,7 @@ def probit_in_units(unit):
 
 
 @cache
-def probit():
+def two_outcomes():
     return probit_in_units(1.0)
 
 
@@ -86,7 +86,7 @@ def regression_in_units(unit):
     return ps.models.multivariate_regression(designs.FORMULA, frame, "unit", "dimension")
 
 
-MODELS = [pytest.param(make, marks=pytest.mark.slow) for make in (simulation_a, absent_sur, hierarchy, probit)]
+MODELS = [pytest.param(make, marks=pytest.mark.slow) for make in (simulation_a, absent_sur, hierarchy, two_outcomes)]
 IN_UNITS = {
     "multivariate_regression": regression_in_units,
     "hierarchical_regression": hierarchy_in_units,
