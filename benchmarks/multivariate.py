@@ -88,7 +88,7 @@ def nuts(kind, *sizes):
     if nested:
         z = rows.groupby("unit")[["z1", "z2"]].first().to_numpy()
         arguments = (columns, np.insert(z, 0, 1.0, axis=1))
-        return nuts_rate(hierarchy, arguments, NAMES[kind], draws=500, warmup=200, dense_mass=False)
+        return nuts_rate(hierarchy, arguments, NAMES[kind], draws=400, warmup=150, dense_mass=False)
     parts = (columns[patterns.codes == code] for code in range(len(both)))
     products = np.stack([np.einsum("nda,neb->deab", part, part) for part in parts])
     return nuts_rate(
@@ -105,7 +105,9 @@ def bayesm(kind, cases, size, patterns):
             f"eq <- lapply(1:{size}, function(j) list(y = d[[paste0('y', j)]], "
             "X = cbind(1, d[[paste0('x1', j)]], d[[paste0('x2', j)]])))"
         )
-        prior = f"list(nu = {size + 2}, V = diag(sapply(eq, function(e) summary(lm(e$y ~ e$X))$sigma^2)))"
+        # It reads its scale matrix from a global V.
+        setup += "; V <- diag(sapply(eq, function(e) summary(lm(e$y ~ e$X))$sigma^2))"
+        prior = f"list(nu = {size + 2}, V = V)"
         call = f"rsurGibbs(list(regdata = eq), {prior}, list(R = 10000, nprint = 0))"
         return r_rate("bayesm", frame, call, "cbind(fit$betadraw, fit$Sigmadraw)[-(1:100), ]", setup)
     # Its prior is on unidentified parameters, which are scaled afterwards. So the two posteriors differ a little.

@@ -15,7 +15,7 @@ from priorscope.models import _system
 from priorscope.models._assemble import INVERSE_WISHART_LAW, assemble, inverse_wishart_prior, normal_law, normal_prior
 from priorscope.models._frames import as_frame
 from priorscope.models._multivariate.cells import Cells, Design, absence_notes, read_long, read_wide
-from priorscope.models._multivariate.pooled import is_sparse, pooled_density, summarise
+from priorscope.models._multivariate.pooled import pooled_density, suits_hmc, summarise
 from priorscope.models._multivariate.rows import NORMAL_LAW, cell_outcomes
 from priorscope.models._panel.density import finish
 from priorscope.models._system import Prior, System
@@ -116,7 +116,7 @@ def _system_model(title: str, design: Design, prior: Mapping[str, Any] | None) -
     loc, scale = design.coefficient_prior(lambda equation: _system.default_coefficient_prior(equation.y, equation.x))
     complete = cells.present.all()
     data = _compress(cells) if complete else summarise(cells, fitted)
-    density = _complete_density(*sizes) if isinstance(data, System) else pooled_density(*sizes, is_sparse(data))
+    density = _complete_density(*sizes) if isinstance(data, System) else pooled_density(*sizes, suits_hmc(data))
     model = assemble(
         Model,
         title if complete else f"{title}, with absent dimensions",

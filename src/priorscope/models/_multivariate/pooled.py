@@ -29,7 +29,9 @@ from priorscope.numerics.gibbs import Gibbs
 MAX_SLOTS = 8192
 MAX_PRECISION_ENTRIES = 2**25
 _MAX_PRODUCTS = 2**23  # with more, the regressors' cross-products are kept only in total
-_SPARSE, _DEAR_SWEEP = 0.12, 50_000  # the share of the cases that have a typical pair; entries of the rows' precisions
+_MOSTLY_SEEN, _SELDOM_SEEN = 0.7, 0.12  # shares of the cases that have a pair
+_WELL_SEEN, _FEW_PARAMETERS = 30, 60
+_DEAR_SWEEP = 50_000  # entries of the rows' precisions
 
 
 class Pooled(NamedTuple):
@@ -142,18 +144,22 @@ def _gibbs(coefficients: Coefficients, errors: InverseWishart, preferred: bool) 
     return Gibbs(start, noise, sweep, smooth=False, preferred=preferred)
 
 
-def is_sparse(data: Pooled) -> bool:
-    """Whether so much is imputed, in so many rows, that HMC on the exact likelihood is the faster route."""
+def suits_hmc(data: Pooled) -> bool:
+    """Whether HMC on the exact likelihood is faster than imputation, which slows as pairs are seen less."""
     present, counts = data.absence.present, data.absence.counts
-    together = ((present * counts) @ present.T)[np.triu_indices(len(present), 1)]
-    dear = len(data.absence.codes) * len(present) ** 2 > _DEAR_SWEEP
-    return bool(dear and together.any() and np.median(together[together > 0]) < _SPARSE * counts.sum())
+    size, cases = len(present), counts.sum()
+    together = ((present * counts) @ present.T)[np.triu_indices(size)]
+    # Its search for the mode is then cheap, and the posterior near normal.
+    if len(data.fitted) + len(together) <= _FEW_PARAMETERS and _WELL_SEEN <= together.min() < _MOSTLY_SEEN * cases:
+        return True
+    dear = len(data.absence.codes) * size**2 > _DEAR_SWEEP
+    return bool(dear and np.median(together[together > 0]) < _SELDOM_SEEN * cases)
 
 
 @lru_cache(maxsize=32)
-def pooled_density(count: int, size: int, sparse: bool) -> PartsDensity:
+def pooled_density(count: int, size: int, by_hmc: bool) -> PartsDensity:
     def log_likelihood(parameters: Arrays, data: Pooled) -> jax.Array:
         return algebra.log_likelihood(_residuals(parameters["beta"], data), parameters["Sigma"], data.absence)
 
     parts = Coefficients(count), InverseWishart(size)
-    return PartsDensity(parts, log_likelihood, gibbs=_gibbs(*parts, preferred=not sparse))
+    return PartsDensity(parts, log_likelihood, gibbs=_gibbs(*parts, preferred=not by_hmc))
