@@ -15,6 +15,7 @@ BENCHMARKS = {
     "B3": "demand",
     "B8": "first_answer",
     "bma": "bma",
+    "choice": "choice",
     "flip": "flip",
     "lindley": "lindley",
     "regression": "regression",

@@ -19,6 +19,7 @@ PAGES = [
     "docs/comparing.md",
     "docs/predicting.md",
     "docs/state-space.md",
+    "docs/choice.md",
     "docs/bma.md",
     "docs/dsge.md",
     "docs/volatility.md",

@@ -28,3 +28,14 @@ def test_the_harmonic_mean_fails(tmp_path):
     assert (table.loc["harmonic mean", "error"] > 5).all()
     sound = table.drop("harmonic mean")
     zoo.assert_within(sound["error"], 0, sound["se"])
+
+
+@pytest.mark.slow
+def test_camera_conjoint(tmp_path):
+    script, data = zoo.ROOT / "experiments" / "camera_conjoint.py", zoo.shared_file("camera_conjoint.csv")
+    subprocess.run([sys.executable, script, data, "--quick", "--out", tmp_path], capture_output=True, check=True)
+    table = pd.read_csv(tmp_path / "holdout.csv").set_index(["score", "errors"])
+    assert table["ok"].all()
+    # Guessing among five alternatives scores 0.2 and 0.8.
+    assert (table.loc["hit_rate", "value"] > 0.4).all()
+    assert (table.loc["brier_score", "value"] < 0.7).all()

@@ -80,7 +80,13 @@ def choose_ladder(model: Model, question: Question, method: str, estimator: str)
             "has one. Use estimator='score'."
         )
     ladder = [Rung(chosen, effort) for effort in _EFFORTS[chosen]]
-    if method == "auto" and chosen != "exact" and estimator != "pathwise" and "smc" in usable and not model.density.costly:
+    if (
+        method == "auto"
+        and chosen != "exact"
+        and estimator != "pathwise"
+        and "smc" in usable
+        and not model.density.costly
+    ):
         ladder += [Rung("smc", effort) for effort in _EFFORTS["smc"]]
     if method == "auto" and chosen == "hmc":
         ladder += [Rung("nuts", effort) for effort in _EFFORTS["nuts"][1:]]

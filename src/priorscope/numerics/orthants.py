@@ -19,7 +19,7 @@ import numpy as np
 from jax.scipy.special import logsumexp, ndtri
 from scipy import special
 
-from priorscope.numerics.truncated import cdf, log_cdf
+from priorscope.numerics.truncated import LOG_ROOT_TWO_PI, cdf
 
 MAX_EXACT = 4  # the largest size with a product rule; past it, a probability has a relative error near 0.1%
 _NODES = {1: 24, 2: 12, 3: 8}  # along each axis, by the number of axes
@@ -44,6 +44,20 @@ def _below_slope(tangent: jax.Array, draw: jax.Array, bound: jax.Array, uniform:
 # The standard normal's quantile below a bound. It is one-sided ``truncated_normal``, with a cheap slope in the bound.
 quantile_below = jax.custom_jvp(_below)
 quantile_below.defjvps(_below_slope, None)
+
+
+@jax.custom_jvp
+def _log_mass_below(bound: jax.Array) -> jax.Array:
+    """``log_cdf``, from the same call of erfc as the quantile. It is off by at most 0.002 in the deep tail."""
+    near, far = jnp.maximum(bound, _DEEP), jnp.minimum(bound, _DEEP)
+    return jnp.log(cdf(near) * (_DEEP / far)) + (_DEEP**2 - far**2) / 2
+
+
+@_log_mass_below.defjvp
+def _log_mass_slope(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
+    (bound,), near, far = primals, jnp.maximum(primals[0], _DEEP), jnp.minimum(primals[0], _DEEP)
+    slope = jnp.where(bound < _DEEP, -far - 1 / far, jnp.exp(-(near**2) / 2 - LOG_ROOT_TWO_PI) / cdf(near))
+    return _log_mass_below(bound), tangents[0] * slope
 
 
 def _level_below(bound: jax.Array, draw: jax.Array) -> jax.Array:
@@ -75,7 +89,7 @@ def log_weight(bounds: jax.Array, factor: list[jax.Array], uniforms: Any) -> jax
     total: Any = 0.0
     for at, column in enumerate(factor):
         bound = bounds[0] / column[0]
-        total = total + log_cdf(bound)
+        total = total + _log_mass_below(bound)
         if len(column) > 1:
             bounds = bounds[1:] - column[1:] * quantile_below(bound, uniforms[at])
     return total

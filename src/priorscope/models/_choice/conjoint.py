@@ -118,7 +118,9 @@ class MultinomialProbit(Model):
         which, slot = which[order], slot[order]
         labels = pd.Index(np.array(tasks.alternatives)[tasks.labels[which, slot]].tolist(), name="alternative")
         if task:
-            labels = pd.MultiIndex.from_arrays([np.array(tasks.names)[which].tolist(), labels], names=["task", labels.name])
+            labels = pd.MultiIndex.from_arrays(
+                [np.array(tasks.names)[which].tolist(), labels], names=["task", labels.name]
+            )
         rows = Rows(design.as_sets(tasks, None, z), slot * len(tasks.rows) + which)
         return market_shares(context.errors, z is not None), rows, labels
 

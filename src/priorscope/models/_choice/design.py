@@ -40,7 +40,9 @@ def identified_terms(tasks: Tasks, terms: Sequence[str]) -> tuple[np.ndarray, li
     cancels = np.abs(rows).max(0) <= _ROUNDING * np.abs(tasks.x).max((0, 1))
     factors = {_variable(part) for term in terms if ":" in term for part in term.split(":")}
     implied = [term for term, flat in zip(terms, cancels, strict=True) if flat and term != "Intercept"]
-    if idle := [term for term in implied if _variable(term) not in factors or not tasks.x[..., terms.index(term)].any()]:
+    if idle := [
+        term for term in implied if _variable(term) not in factors or not tasks.x[..., terms.index(term)].any()
+    ]:
         raise ValueError(
             f"{', '.join(map(repr, idle[:8]))} does not vary within any task, so no choice identifies its coefficient. "
             "Drop it, or let it differ by alternative, as in 'C(mode) * income'; with unit=, it may go in unit_formula."

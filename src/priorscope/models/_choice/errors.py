@@ -39,6 +39,11 @@ class Errors(Part):
         return {}
 
     @property
+    def size(self) -> int:
+        """The number of free parameters."""
+        return sum(map(math.prod, self.shapes.values()))
+
+    @property
     def laws(self) -> list[str]:
         return []
 

@@ -130,7 +130,6 @@ def multinomial_probit(
 
     density = _density(own.part, sets.contrasts.shape[1])
     start = structure.errors.start() | own.start
-    free = sum(int(np.prod(shape)) for shape in structure.errors.shapes.values())
     context = Context(reader, structure.errors, kept, typical, units, covariates)
     known = sets._replace(z=None if sets.z is None else sets.z[:0])
     at_own = cache(lambda index=frame.index: context.outcomes_of(ordered, known, index))
@@ -139,7 +138,7 @@ def multinomial_probit(
         MultinomialProbit,
         f"{'Multinomial' if unit is None else 'Hierarchical multinomial'} probit of {reader.response}, {structure.title}",
         density,
-        Data(sets, start, linalg.block_diag(_FIRST_SPREAD * np.eye(free), own.root)),
+        Data(sets, start, linalg.block_diag(_FIRST_SPREAD * np.eye(structure.errors.size), own.root)),
         [*own.blocks, *structure.blocks],
         [*own.defaults, *structure.errors.defaults(reader.dimensions)],
         start,

@@ -83,7 +83,9 @@ class Reader:
         if self.none is not None and self.none_name in names:
             raise ValueError(f"{self.dimension!r} has rows named {self.none_name!r}. Give their label as none=.")
         # A category that only "none" has would become a column of zeros.
-        levels = {name: column.cat.remove_unused_categories() for name, column in inside.select_dtypes("category").items()}
+        levels = {
+            name: column.cat.remove_unused_categories() for name, column in inside.select_dtypes("category").items()
+        }
         inside = _long.without_keys(inside, terms, self.task, self.alternative, self.unit, self.response, *self.others)
         inside = inside.assign(**{name: column for name, column in levels.items() if name in inside.columns})
         return replace(
@@ -119,7 +121,9 @@ class Reader:
                 raise unknown(f"value of {self.dimension!r}:", own.names[places.argmin()], self.dimensions)
             dimensions[inside] = places[own.codes]
             again = pd.Index(layout.cases.codes[inside] * len(places) + own.codes).duplicated() & (not self.repeats)
-            refuse_rows(again, frame.iloc[inside], f"A task repeats a value of {self.dimension!r}", "Number them apart.")
+            refuse_rows(
+                again, frame.iloc[inside], f"A task repeats a value of {self.dimension!r}", "Number them apart."
+            )
             x[inside] = self.equation.encode(self.equation.specs[1], frame.iloc[inside])
         known = self._has_choices(frame) if choices is None else choices
         chosen = np.append(self._choices(frame, layout), False)[rows] if known else None

@@ -26,7 +26,8 @@ from priorscope.numerics.small import cholesky, solve_lower
 from priorscope.numerics.sweep_noise import uniforms
 
 _STAGES, _STAGE_SWEEPS, _FORGETFUL_STAGES = 12, 16, 5  # of the pilot run
-_ACCEPTANCE, _PATH, _MAX_STEPS = 0.8, 1.7, 32
+_ACCEPTANCE, _MAX_STEPS = 0.85, 32
+_PATH, _PILOT_PATH, _LONGEST_PATH = 1.6, 3.0, 8.0  # in sds of the metric; the first is a quarter turn
 
 
 class Data(NamedTuple):
@@ -46,6 +47,7 @@ class Tuning(NamedTuple):
 
     root: jax.Array
     step: jax.Array
+    path: jax.Array
     information: Any  # (terms, terms, units): the curvature of each unit's log weight
     unit_steps: Any
 
@@ -56,8 +58,8 @@ class State(NamedTuple):
     tuning: Tuning
 
 
-def _steps(step: jax.Array) -> jax.Array:
-    return jnp.ceil(_PATH / step).clip(1, _MAX_STEPS).astype(int)
+def _steps(path: Any, step: jax.Array) -> jax.Array:
+    return jnp.round(path / step).clip(1, _MAX_STEPS).astype(int)
 
 
 @dataclass(frozen=True)
@@ -91,12 +93,12 @@ class Sampler:
                 parameters["beta"].T,
                 root,
                 tuning.unit_steps,
-                _steps(jnp.mean(tuning.unit_steps)),
+                _steps(_PATH, jnp.mean(tuning.unit_steps)),
             )
             population = self.tastes.population.update(parameters, beta.T, data.z, population_noise, hypers)
             point = self.prior.unconstrain(parameters | population | {"beta": beta.T}, hypers, data)
         shared, own = jnp.split(point, [len(tuning.root)])
-        run = (shared[:, None], tuning.root[..., None], tuning.step, _steps(tuning.step))
+        run = (shared[:, None], tuning.root[..., None], tuning.step, _steps(tuning.path, tuning.step))
         shared, chance = hamiltonian_move(seeds[2], self._shared(own, levels, hypers, data), *run)
         return State(jnp.concatenate([shared[:, 0], own]), levels, tuning), (chance[0], unit_chances)
 
@@ -119,7 +121,7 @@ class Sampler:
         return heights
 
     def first_state(self, parameters: Arrays, hypers: Arrays, data: Data) -> State:
-        tuning = Tuning(jnp.asarray(data.root), jnp.array(0.3), None, None)
+        tuning = Tuning(jnp.asarray(data.root), jnp.array(0.3), jnp.array(_PILOT_PATH), None, None)
         if isinstance(self.tastes, ByUnit):
             units, terms = self.tastes.shapes["beta"]
             tuning = tuning._replace(information=jnp.zeros((terms, terms, units)), unit_steps=jnp.full(units, 0.3))
@@ -132,22 +134,29 @@ class Sampler:
         def stage(state: State, count: jax.Array) -> tuple[State, Any]:
             weight = 1 / jnp.maximum(count - _FORGETFUL_STAGES + 1.0, 1.0)
 
-            def adapt(state: State, noise: Any) -> tuple[State, None]:
+            def adapt(state: State, noise: Any) -> tuple[State, jax.Array]:
                 state, chances = self.advance(state, noise, hypers, data)
                 step, unit_steps = jax.tree.map(
-                    lambda step, chance: (step * jnp.exp(weight * (chance - _ACCEPTANCE))).clip(max=1.2),
+                    lambda step, chance: (step * jnp.exp(0.7 * weight * (chance - _ACCEPTANCE))).clip(max=1.2),
                     (state.tuning.step, state.tuning.unit_steps),
                     chances,
                 )
-                return state._replace(tuning=state.tuning._replace(step=step, unit_steps=unit_steps)), None
+                tuning = state.tuning._replace(step=step, unit_steps=unit_steps)
+                return state._replace(tuning=tuning), state.point[:watched]
 
             state = state._replace(tuning=self._refit(state, weight, hypers, data))
             noise = self.noise(jax.random.key(count), (_STAGE_SWEEPS,), hypers, data)
-            state = jax.lax.scan(adapt, state, noise)[0]
-            return state, state[:2]
+            state, points = jax.lax.scan(adapt, state, noise)
+            return state, (state.point, state.uniforms, points)
 
-        last, stages = jax.lax.scan(stage, self.first_state(data.start, hypers, data), jnp.arange(_STAGES))
-        return State(*(each[-1 - chain % (_STAGES - _FORGETFUL_STAGES)] for each in stages), last.tuning)
+        # A rare alternative leaves a ridge far longer than its curvature says, which needs longer paths. A
+        # population's spread is no sign of one, as it comes from the units' own moves.
+        watched = len(data.root) if isinstance(self.tastes, Common) else self.tastes.errors.size
+        first, late = self.first_state(data.start, hypers, data), _STAGES - _FORGETFUL_STAGES
+        (*_, tuning), (points, levels, seen) = jax.lax.scan(stage, first, jnp.arange(_STAGES))
+        stretch = jnp.max(seen[-late:].std((0, 1)) / jnp.linalg.norm(tuning.root[:watched], axis=1), initial=1.0)
+        tuning = tuning._replace(path=jnp.minimum(_PATH * stretch**1.5, _LONGEST_PATH))
+        return State(points[-1 - chain % late], levels[-1 - chain % late], tuning)
 
     def _refit(self, state: State, weight: jax.Array, hypers: Arrays, data: Data) -> Tuning:
         """Move the metrics by ``weight`` towards the curvatures here."""

@@ -55,7 +55,10 @@ class ByUnit(Part):
         return self.population.shapes | {"beta": (self.units, self.population.terms)}
 
     def constrain(self, free: Arrays, earlier: Arrays, hypers: Arrays, data: Any) -> tuple[Arrays, Any]:
-        (raw, log_jacobian), anchor = self.population.constrain(free, earlier, hypers, data), self.errors.anchor(earlier)
+        (raw, log_jacobian), anchor = (
+            self.population.constrain(free, earlier, hypers, data),
+            self.errors.anchor(earlier),
+        )
         theta, factor = anchor * raw["Theta"], anchor * cholesky(raw["Lambda"])
         log_jacobian += (theta.size + factor.size + len(factor)) * jnp.log(anchor)
         beta = data.z @ theta.T + free["beta"] @ factor.T

@@ -1,0 +1,70 @@
+"""Simulated choice data, and multinomial probits on them."""
+
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import priorscope as ps
+
+BRANDS = np.array(list("abcdefgh"))
+
+
+def simulate(tasks, brands=3, shown=3, *, units=1, spread=0.0, own=0.0, repeats=False, none=False, seed=0):
+    """Utility is 0.8 quality − price, plus a brand's error that is tied to its neighbours'."""
+    random, count = np.random.default_rng(seed), units * tasks
+    codes = np.argsort(random.random((count, brands)))[:, :shown]
+    codes = random.integers(brands, size=(count, shown)) if repeats else codes
+    tastes = np.repeat([0.8, -1.0] + spread * random.standard_normal((units, 2)), tasks, axis=0)
+    x = random.standard_normal((count, shown, 2)) / 2
+    shared = random.multivariate_normal(
+        np.zeros(brands), 0.7 * 0.5 ** np.abs(np.subtract.outer(*[range(brands)] * 2)), count
+    )
+    errors = np.take_along_axis(shared, codes, 1) + own * random.standard_normal(codes.shape)
+    utilities = np.einsum("tsp,tp->ts", x, tastes) + errors
+    best = np.maximum(utilities.max(1), 0.7 * random.standard_normal(count) if none else -np.inf)
+    unit, task, position = np.indices((units, tasks, shown)).reshape(3, -1)
+    columns = {"id": unit, "task": task, "position": position + 1, "brand": BRANDS[codes.ravel()]}
+    columns |= {"quality": x[..., 0].ravel(), "price": x[..., 1].ravel(), "age": np.sin(unit + 1.0)}
+    return pd.DataFrame(columns | {"chosen": (utilities == best[:, None]).ravel().astype(int)})
+
+
+def model_of(frame, formula="chosen ~ quality + price", alternative="brand", **options):
+    return ps.models.multinomial_probit(formula, frame, ["id", "task"], alternative, **options)
+
+
+@cache
+def pairs():
+    return model_of(simulate(60, 2, 2), errors="identical")
+
+
+@cache
+def by_brand():
+    return model_of(simulate(60).drop(index=[1, 5]))
+
+
+@cache
+def independent():
+    return model_of(simulate(60, 3, 2, none=True), errors="independent", none=True)
+
+
+@cache
+def hierarchical():
+    frame = simulate(10, 3, 2, units=6, spread=0.4)
+    return model_of(frame, unit="id", prior={"Lambda.concentration": 10, "Lambda.scale_matrix": np.eye(2)})
+
+
+MODELS = [pairs, *(pytest.param(make, marks=pytest.mark.slow) for make in (by_brand, independent, hierarchical))]
+
+
+def in_units(unit):
+    return model_of(simulate(100).eval("price = price * @unit"))
+
+
+def hierarchy_in_units(unit):
+    frame = simulate(8, 2, 2, units=20, spread=0.4).eval("price = price * @unit").eval("age = age / @unit")
+    return model_of(frame, unit="id", unit_formula="age")
+
+
+IN_UNITS = {"multinomial_probit": in_units, "multinomial_probit, hierarchical": hierarchy_in_units}
