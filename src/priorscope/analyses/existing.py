@@ -28,13 +28,13 @@ def existing_draws(fit: Any, model: Model | None, *, approximate: bool = False) 
     """The draws of ``fit``, in the coordinates of ``model`` if there is one and else of its own."""
     if isinstance(fit, Given):
         return fit
-    if isinstance(fit, Fit) and fit.source and model is None:
+    if isinstance(fit, Fit) and fit.source and (model is None or _only_adds_quantities(model, fit.source)):
         if fit.source.method in APPROXIMATIONS and not approximate:
             raise ValueError(
                 f"A {fit.source.method} fit holds draws of an approximation, not of the posterior. Pass the model "
                 f"instead; with method={fit.source.method!r} its draws are then corrected by their weights."
             )
-        return fit.source
+        return fit.source._replace(model=model or fit.source.model)
     if not is_fit(fit):
         raise TypeError(
             f"Expected a fit: one from ps.fit, a NumPyro MCMC, or ArviZ draws with model=; got {type(fit).__name__}."
@@ -67,6 +67,12 @@ def existing_draws(fit: Any, model: Model | None, *, approximate: bool = False) 
             "Give the model with the same data and prior as the fit, or pass the model alone to sample it afresh."
         )
     return given
+
+
+def _only_adds_quantities(model: Any, given: Given) -> bool:
+    """Whether the draws are already known to be this model's, so that its likelihood need not check them."""
+    same = isinstance(model, Model) and model.definition is given.model.definition
+    return same and np.array_equal(model.theta, given.model.theta) and given.method not in APPROXIMATIONS
 
 
 def _from_mcmc(mcmc: MCMC) -> tuple[Mapping[str, Any], Any]:

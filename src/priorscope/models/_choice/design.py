@@ -16,7 +16,7 @@ _NEWTON_STEPS, _HALVINGS = 25, 30
 
 
 def differences(tasks: Tasks) -> np.ndarray:
-    """Rows of the terms, centred in each task and scaled to the mean square of a difference between two alternatives."""
+    """Rows of the terms, centred in each task and scaled to the size of a difference between two alternatives."""
     sizes = tasks.present.sum(1)[:, None, None]
     gaps = (tasks.x - tasks.x[:, :1]) * tasks.present[..., None]
     centred = (gaps - gaps.sum(1, keepdims=True) / sizes) * np.sqrt(2 * sizes / (sizes - 1).clip(1))

@@ -31,8 +31,13 @@ Names = tuple[str, ...]
 class Errors(Part):
     """Independent errors of one variance, and the base of the other structures."""
 
-    ranking: tuple[int, ...]  # the dimensions, most chosen first; it sets only the unconstrained coordinates
+    popularity: tuple[int, ...]  # roughly, how often each dimension is chosen; it sets only the coordinates
     pairs: tuple[tuple[int, int], ...]  # those offered together
+
+    @property
+    def ranking(self) -> list[int]:
+        """The dimensions, most chosen first."""
+        return np.argsort(np.negative(self.popularity), kind="stable").tolist()
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -52,8 +57,11 @@ class Errors(Part):
         return jnp.ones((len(self.ranking),) * 2)
 
     def anchor(self, parameters: Arrays) -> jax.Array:
-        """The sd of the difference that the data know best. Coefficients in its units hardly depend on the others."""
-        return jnp.sqrt(self.variances(parameters)[self.ranking[0], self.ranking[:2][-1]])
+        """The typical sd of the differences that the data know best. In its units, coefficients are nearly normal."""
+        if not self.pairs:
+            return jnp.ones(())
+        logs = jnp.log(self.variances(parameters) + np.eye(len(self.popularity)))
+        return jnp.exp(self._mean(logs, np.outer(self.popularity, self.popularity)) / 2)
 
     def blocks(self, names: Names) -> list[Block]:
         return []
@@ -70,10 +78,10 @@ class Errors(Part):
     def draw(self, key: jax.Array, earlier: Arrays, hypers: Arrays, data: Any) -> Arrays:
         return {}
 
-    def _mean(self, variances: jax.Array) -> jax.Array:
-        weights = np.zeros(variances.shape)
-        weights[tuple(np.transpose(self.pairs))] = 1 / len(self.pairs)
-        return jnp.sum(weights * variances)
+    def _mean(self, by_pair: jax.Array, weights: Any = 1.0) -> jax.Array:
+        offered = np.zeros(by_pair.shape)
+        offered[tuple(np.transpose(self.pairs))] = 1.0
+        return jnp.sum(offered * weights / np.sum(offered * weights) * by_pair)
 
 
 @dataclass(frozen=True)
@@ -133,7 +141,7 @@ class Correlated(Errors):
     @property
     def _differences(self) -> np.ndarray:
         """From errors to their differences from the most chosen dimension's."""
-        rows = np.eye(self._size + 1)[list(self.ranking)]
+        rows = np.eye(self._size + 1)[self.ranking]
         return rows[1:] - rows[0]
 
     @property
@@ -143,8 +151,8 @@ class Correlated(Errors):
     @property
     def laws(self) -> list[str]:
         return [
-            "The covariance of the errors' differences ~ InverseWishart(Sigma.concentration, that of Sigma.scale_matrix)"
-            ", normalised; only the matrix's shape matters"
+            "Sigma ~ InverseWishart(concentration, scale_matrix) in the errors' differences, normalised; only the "
+            "matrix's shape matters"
         ]
 
     def variances(self, parameters: Arrays) -> jax.Array:
@@ -173,18 +181,21 @@ class Correlated(Errors):
         return cholesky(self._differences @ covariance @ self._differences.T)
 
     def constrain(self, free: Arrays, earlier: Arrays, hypers: Arrays, data: Any) -> tuple[Arrays, Any]:
+        """The coordinates regress each difference on the earlier ones: the residuals' log sds, then the slopes."""
         size, entries = self._size, jnp.pad(free["Sigma"], (1, 0))
         places = np.zeros((size, size), int)
         places[np.tril_indices(size, -1)] = np.arange(size, len(entries))
         # The first entry is the zero that fixes the scale, and it fills the upper triangle too.
-        parameters, mean = self._normalised(entries[places] + jnp.diag(jnp.exp(entries[:size])))
-        log_jacobian = (size - 1) * math.log(2) + (size + 1 - np.arange(size)) @ entries[:size]
+        root = solve_lower(np.eye(size) - entries[places], jnp.diag(jnp.exp(entries[:size])))
+        parameters, mean = self._normalised(root)
+        log_jacobian = (size - 1) * math.log(2) + 2 * (size - np.arange(size)) @ entries[:size]
         return parameters, log_jacobian - len(entries) * jnp.log(mean)
 
     def unconstrain(self, parameters: Arrays, hypers: Arrays, data: Any) -> Arrays:
         factor = self._factor(parameters["Sigma"])
-        factor = factor / factor[0, 0]
-        return {"Sigma": jnp.concatenate([jnp.log(jnp.diag(factor)[1:]), factor[np.tril_indices(self._size, -1)]])}
+        sds = jnp.diag(factor)
+        slopes = -solve_lower(factor / sds, jnp.eye(self._size))[np.tril_indices(self._size, -1)]
+        return {"Sigma": jnp.concatenate([jnp.log(sds[1:] / sds[0]), slopes])}
 
     def log_prior(self, parameters: Arrays, hypers: Arrays, data: Any) -> Arrays:
         size, df = self._size, hypers["Sigma.concentration"]

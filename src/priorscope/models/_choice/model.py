@@ -136,7 +136,7 @@ def multinomial_probit(
     assert tasks.chosen is not None
     model = assemble(
         MultinomialProbit,
-        f"{'Multinomial' if unit is None else 'Hierarchical multinomial'} probit of {reader.response}, {structure.title}",
+        f"{'Pooled' if unit is None else 'Hierarchical'} multinomial probit of {reader.response}, {structure.title}",
         density,
         Data(sets, start, linalg.block_diag(_FIRST_SPREAD * np.eye(structure.errors.size), own.root)),
         [*own.blocks, *structure.blocks],

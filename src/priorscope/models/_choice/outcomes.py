@@ -94,7 +94,7 @@ def _moments(errors: Errors, parameters: Arrays, sets: Sets) -> tuple[jax.Array,
 
 
 def _probabilities(parameters: Arrays, lead: jax.Array, covariance: jax.Array, present: Any) -> jax.Array:
-    """By quadrature if they are few. Else each draw shifts its points anew, so that their error is Monte Carlo error."""
+    """By quadrature if they are few. Else each draw shifts its points anew, so their error is Monte Carlo error."""
     points = int(np.clip(2 ** math.floor(math.log2(_BUDGET / present.size)), 2, _MOST_POINTS))
     exact = points >= _MOST_POINTS // 4 and len(lead) <= orthants.MAX_EXACT
     return choices.probabilities(lead, covariance, present, None if exact else key_of(parameters["beta"]), points)

@@ -6,6 +6,7 @@ makes a Hamiltonian move. With units, it first moves their coefficients and draw
 last move then holds the coefficients' standardised values instead, which interweaves the two forms.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -29,6 +30,8 @@ _STAGES, _STAGE_SWEEPS, _FORGETFUL_STAGES = 12, 16, 5  # of the pilot run
 _ACCEPTANCE, _MAX_STEPS = 0.85, 32
 _PATH, _PILOT_PATH, _LONGEST_PATH = 1.6, 3.0, 8.0  # in sds of the metric; the first is a quarter turn
 
+Whole = Callable[[jax.Array], jax.Array]
+
 
 class Data(NamedTuple):
     """The sets, and a rough fit from which the pilot run starts."""
@@ -50,6 +53,8 @@ class Tuning(NamedTuple):
     path: jax.Array
     information: Any  # (terms, terms, units): the curvature of each unit's log weight
     unit_steps: Any
+    spread: Any  # a typical Lambda
+    axes: Any  # (terms, terms): combinations of the terms, those whose units' values the data know best first
 
 
 class State(NamedTuple):
@@ -97,14 +102,32 @@ class Sampler:
             )
             population = self.tastes.population.update(parameters, beta.T, data.z, population_noise, hypers)
             point = self.prior.unconstrain(parameters | population | {"beta": beta.T}, hypers, data)
-        shared, own = jnp.split(point, [len(tuning.root)])
-        run = (shared[:, None], tuning.root[..., None], tuning.step, _steps(tuning.path, tuning.step))
-        shared, chance = hamiltonian_move(seeds[2], self._shared(own, levels, hypers, data), *run)
-        return State(jnp.concatenate([shared[:, 0], own]), levels, tuning), (chance[0], unit_chances)
+        shared, whole = self._split(point, tuning, hypers, data)
+        run = (shared, tuning.root[..., None], tuning.step, _steps(tuning.path, tuning.step))
+        shared, chance = hamiltonian_move(seeds[2], self._shared(whole, levels, hypers, data), *run)
+        return State(whole(shared), levels, tuning), (chance[0], unit_chances)
 
-    def _shared(self, own: jax.Array, levels: jax.Array, hypers: Arrays, data: Data) -> Heights:
+    def _split(self, point: jax.Array, tuning: Tuning, hypers: Arrays, data: Data) -> tuple[jax.Array, Whole]:
+        """The shared coordinates as a column, and the whole point as a function of them.
+
+        It holds the units' coefficients as standardised along the tuned axes, one after another. So a change in how two
+        axes covary moves the one that the data know less.
+        """
+        shared, own = jnp.split(point[:, None], [len(tuning.root)])
+        if isinstance(self.tastes, Common):
+            return shared, jnp.ravel
+
+        def rotation(shared: jax.Array) -> jax.Array:
+            covariance = self.prior.evaluate(jnp.append(shared, own), hypers, data).values["Lambda"]
+            factor = tuning.axes @ cholesky(covariance)
+            return solve_lower(cholesky(factor @ factor.T), factor)
+
+        held = own.reshape(self.tastes.shapes["beta"]) @ rotation(shared).T
+        return shared, lambda shared: jnp.append(shared, held @ rotation(shared))
+
+    def _shared(self, whole: Whole, levels: jax.Array, hypers: Arrays, data: Data) -> Heights:
         def heights(shared: jax.Array) -> jax.Array:
-            log_prior, _, parameters = self.prior.evaluate(jnp.concatenate([shared[:, 0], own]), hypers, data)
+            log_prior, _, parameters = self.prior.evaluate(whole(shared), hypers, data)
             factor = choices.factors(self.tastes.errors.variances(parameters), data.sets)
             weights = orthants.log_weight(choices.bounds(parameters["beta"], data.sets), factor, levels)
             return log_prior + weights.sum(keepdims=True)
@@ -121,10 +144,11 @@ class Sampler:
         return heights
 
     def first_state(self, parameters: Arrays, hypers: Arrays, data: Data) -> State:
-        tuning = Tuning(jnp.asarray(data.root), jnp.array(0.3), jnp.array(_PILOT_PATH), None, None)
+        tuning = Tuning(jnp.asarray(data.root), jnp.array(0.3), jnp.array(_PILOT_PATH), None, None, None, None)
         if isinstance(self.tastes, ByUnit):
             units, terms = self.tastes.shapes["beta"]
             tuning = tuning._replace(information=jnp.zeros((terms, terms, units)), unit_steps=jnp.full(units, 0.3))
+            tuning = tuning._replace(spread=jnp.asarray(parameters["Lambda"]), axes=jnp.eye(terms))
         levels = jnp.full(data.sets.contrasts[0, 1:].shape, 0.5)
         return State(self.prior.unconstrain(parameters, hypers, data), levels, tuning)
 
@@ -161,19 +185,26 @@ class Sampler:
     def _refit(self, state: State, weight: jax.Array, hypers: Arrays, data: Data) -> Tuning:
         """Move the metrics by ``weight`` towards the curvatures here."""
         point, levels, tuning = state
-        shared, own = jnp.split(point, [len(tuning.root)])
-        values, vectors = curvatures(self._shared(own, levels, hypers, data), shared[:, None], tuning.root[..., None])
+        if isinstance(self.tastes, ByUnit):
+            tuning = self._refit_units(state, weight, hypers, data)
+        shared, whole = self._split(point, tuning, hypers, data)
+        values, vectors = curvatures(self._shared(whole, levels, hypers, data), shared, tuning.root[..., None])
         values = 1 - weight + weight * jnp.abs(values[0]).clip(0.1)
-        tuning = tuning._replace(root=tuning.root @ vectors[0] * jax.lax.rsqrt(values))
-        if isinstance(self.tastes, Common):
-            return tuning
-        parameters = self.prior.evaluate(point, hypers, data).values
+        return tuning._replace(root=tuning.root @ vectors[0] * jax.lax.rsqrt(values))
+
+    def _refit_units(self, state: State, weight: jax.Array, hypers: Arrays, data: Data) -> Tuning:
+        tuning, parameters = state.tuning, self.prior.evaluate(state.point, hypers, data).values
         whitener, root = _frames(parameters, tuning)
-        values, vectors = curvatures(self._by_unit(parameters, levels, data), parameters["beta"].T, root)
+        values, vectors = curvatures(self._by_unit(parameters, state.uniforms, data), parameters["beta"].T, root)
         # The precision times a root of its inverse is the inverse of that root's transpose.
-        axes = jnp.einsum("iju,jku,ukl->ilu", _precisions(whitener, tuning), root, vectors)
-        here = jnp.einsum("ilu,ul,jlu->iju", axes, values.clip(0.0), axes)
-        return tuning._replace(information=tuning.information + weight * (here - tuning.information))
+        duals = jnp.einsum("iju,jku,ukl->ilu", _precisions(whitener, tuning), root, vectors)
+        here = jnp.einsum("ilu,ul,jlu->iju", duals, values.clip(0.0), duals)
+        information = tuning.information + weight * (here - tuning.information)
+        spread = tuning.spread + weight * (parameters["Lambda"] - tuning.spread)
+        factor = cholesky(spread)
+        best_first = jnp.linalg.eigh(-factor.T @ information.mean(-1) @ factor)[1]
+        axes = best_first.T @ solve_lower(factor, jnp.eye(len(factor)))
+        return tuning._replace(information=information, spread=spread, axes=axes)
 
 
 def _precisions(whitener: jax.Array, tuning: Tuning) -> jax.Array:

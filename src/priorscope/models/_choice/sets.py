@@ -35,7 +35,8 @@ def leads(beta: jax.Array, sets: Sets) -> jax.Array:
     """Slot 0's mean utility less each rival's. ``beta`` is one vector, or a row for each unit."""
     if beta.ndim == 1:
         return jnp.tensordot(beta, sets.contrasts, 1)
-    return jnp.sum(beta.T[:, None, sets.owners] * sets.contrasts, axis=0)
+    # Term by term, which XLA runs several times faster than a reduction.
+    return sum(map(jnp.multiply, beta.T[:, sets.owners], sets.contrasts), jnp.zeros(()))
 
 
 def covariances(variances: jax.Array, sets: Sets) -> jax.Array:

@@ -32,7 +32,7 @@ def read_structure(name: str, tasks: Tasks, reader: Reader) -> Structure:
     together = (counts > 0).T.astype(float) @ (counts > 0) > 0
     chosen = np.bincount(tasks.dimensions[tasks.chosen], minlength=size)
     pairs = tuple(map(tuple, np.argwhere(np.triu(together, 1)).tolist()))
-    head = tuple(np.argsort(-chosen, kind="stable").tolist()), pairs
+    head = tuple((1 + 31 * chosen // chosen.max()).tolist()), pairs
     errors, minor, notes = Errors(*head), [], []
     if never := [names[at] for at in np.flatnonzero(chosen == 0)]:
         notes.append(f"Never chosen: {', '.join(never)}. The data only bound such an alternative's constant.")
