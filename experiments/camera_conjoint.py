@@ -3,7 +3,7 @@
     python experiments/camera_conjoint.py camera_conjoint.csv --out camera
 
 The file is bayesm's ``camera`` with a row per profile: id, task, alt (the fifth is "none"), chosen, and the
-attributes. Each respondent's last task is held out. The full run takes several minutes for each structure.
+attributes. Each respondent's last task is held out. The full run takes about two minutes for each structure.
 """
 
 import argparse
@@ -35,7 +35,7 @@ def main():
         model = ps.models.multinomial_probit(
             FORMULA, data[~last], "task", "alt", unit="id", brand="brand", none=5, errors=errors
         )
-        fit = ps.fit(model)
+        fit = ps.fit(model, draws=500)
         fit.summary().to_csv(options.out / f"{errors}.csv")
         scores[errors] = model.holdout(data[last], fit)
         print(f"Errors by {errors}:\n{scores[errors]}\n", flush=True)

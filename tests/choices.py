@@ -41,7 +41,7 @@ def pairs():
 
 @cache
 def by_brand():
-    return model_of(simulate(60).drop(index=[1, 5]))
+    return model_of(simulate(60).query("chosen == 1 or task > 9 or position > 1"))
 
 
 @cache

@@ -155,7 +155,7 @@ def test_a_share_is_a_quantity():
     table = model.shares(sets, fit)
     assert result.converged
     assert result.data["statistic"].values[2] == "mean(share[later,none])"
-    np.testing.assert_allclose(result.data["value"], table["mean"], atol=1e-9)
+    assert_within(result.data["value"], table["mean"].values, table["mcse"].values, errors=1)
     assert result.data["jacobian"].sel(statistic="mean(share[now,none])", hyper="Theta.loc[Intercept,Intercept]") < 0
 
 

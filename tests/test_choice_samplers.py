@@ -70,12 +70,13 @@ def test_the_joint_distribution_is_kept(case):
     model = CASES[case]()
     density, (errors, tastes) = model.density, model.density.parts
     sampler = Sampler(tastes, PartsDensity(density.parts, lambda *_: 0.0))
+    shear = None if model.data.shear is None else np.random.default_rng(0).normal(0, 0.3, model.data.shear.shape)
 
     def pair(seed, hypers, data):
         keys = jax.random.split(jax.random.key(seed), 3)
         truth = density.draw_parameters(keys[0], hypers, data)
         sets, latents = simulate_choices(keys[1], errors, truth, data.sets)
-        data = data._replace(sets=sets, root=0.5 * jnp.eye(len(data.root)))
+        data = data._replace(sets=sets, root=0.5 * jnp.eye(len(data.root)), shear=shear)
         state = sampler.first_state(truth, hypers, data)
         problem = choice_sets.bounds(truth["beta"], sets), choice_sets.factors(errors.variances(truth), sets)
         state = state._replace(uniforms=orthants.to_uniforms(*problem, latents)[:-1])

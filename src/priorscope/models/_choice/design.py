@@ -12,6 +12,7 @@ from priorscope.models._choice.sets import Sets
 
 _ROUNDING = 1e-10
 _LOGIT_SCALE = 1.6  # a logit's coefficients over those of a probit whose differences have variance 1
+_RARE = 0.05  # of the times that an alternative is offered
 _NEWTON_STEPS, _HALVINGS = 25, 30
 
 
@@ -95,6 +96,19 @@ def rough_fit(tasks: Tasks, groups: np.ndarray, loc: np.ndarray, scale: np.ndarr
             step[worse] /= 2
         standard, (heights, shares) = standard + step, found
     return loc + scale * standard, scale[:, None] * root
+
+
+def rare_constants(tasks: Tasks, size: int) -> np.ndarray:
+    """As (terms, dimensions): how the coefficients must move to keep a rare dimension's share as its sd grows by 1."""
+    marks = tasks.dimensions[..., None] == np.arange(size)
+    shares = (marks[tasks.chosen].sum(0) + 0.5) / (marks.sum((0, 1)) + 1)
+    rare, shear = np.flatnonzero(shares < _RARE), np.zeros((tasks.x.shape[-1], size))
+    x, dummies = differences(tasks), differences(tasks._replace(x=marks[..., rare].astype(float)))
+    sizes = np.linalg.norm(x, axis=0)
+    weights = np.linalg.lstsq(x / sizes, dummies)[0] / sizes[:, None]
+    has_constant = np.all(np.abs(x @ weights - dummies) < 1e-6, axis=0)
+    shear[:, rare] = weights * special.ndtri(shares[rare]) * has_constant
+    return shear
 
 
 def strongest_first(tasks: Tasks, beta: np.ndarray, *, chosen_first: bool) -> Tasks:

@@ -63,6 +63,13 @@ class Errors(Part):
         logs = jnp.log(self.variances(parameters) + np.eye(len(self.popularity)))
         return jnp.exp(self._mean(logs, np.outer(self.popularity, self.popularity)) / 2)
 
+    def reaches(self, parameters: Arrays) -> jax.Array:
+        """For each dimension, the typical sd of its difference from the popular ones."""
+        own = np.eye(len(self.popularity))
+        return (
+            (1 - own) * jnp.sqrt(self.variances(parameters) + own) @ (np.array(self.popularity) / sum(self.popularity))
+        )
+
     def blocks(self, names: Names) -> list[Block]:
         return []
 

@@ -119,14 +119,14 @@ def multinomial_probit(
         head = Common(structure.errors, len(terms)), [block], normal_prior(block, loc, scale), [normal_law("beta")]
         own = _Coefficients(*head, {"beta": typical}, root)
         ordered = design.strongest_first(tasks, typical, chosen_first=True)
-        sets = design.as_sets(ordered)
+        sets, shear = design.as_sets(ordered), design.rare_constants(tasks, len(reader.dimensions))
     else:
         require_several(tasks.units, "Leave unit= out, and list that column in task=.")
         units = tasks.units._replace(column=_long.key_columns(unit, "unit"))
         covariates = read_covariates(unit_formula, _long.without_keys(frame, unit_formula, unit), units)
         own = _by_unit(structure.errors, tasks, terms, covariates, typical, scale, _HETEROGENEITY / rows.std(0))
         ordered = design.strongest_first(tasks, own.start["beta"][tasks.owners], chosen_first=True)
-        sets = design.as_sets(ordered, tasks.owners, covariates.z)
+        sets, shear = design.as_sets(ordered, tasks.owners, covariates.z), None
 
     density = _density(own.part, sets.contrasts.shape[1])
     start = structure.errors.start() | own.start
@@ -138,7 +138,7 @@ def multinomial_probit(
         MultinomialProbit,
         f"{'Pooled' if unit is None else 'Hierarchical'} multinomial probit of {reader.response}, {structure.title}",
         density,
-        Data(sets, start, linalg.block_diag(_FIRST_SPREAD * np.eye(structure.errors.size), own.root)),
+        Data(sets, start, linalg.block_diag(_FIRST_SPREAD * np.eye(structure.errors.size), own.root), shear),
         [*own.blocks, *structure.blocks],
         [*own.defaults, *structure.errors.defaults(reader.dimensions)],
         start,

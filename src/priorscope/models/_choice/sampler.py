@@ -28,7 +28,8 @@ from priorscope.numerics.sweep_noise import uniforms
 
 _STAGES, _STAGE_SWEEPS, _FORGETFUL_STAGES = 12, 16, 5  # of the pilot run
 _ACCEPTANCE, _MAX_STEPS = 0.85, 32
-_PATH, _PILOT_PATH, _LONGEST_PATH = 1.6, 3.0, 8.0  # in sds of the metric; the first is a quarter turn
+# The lengths of paths, in sds of the metric. A quarter turn makes a normal draw independent of the last.
+_QUARTER_TURN, _UNIT_PATH, _LONG_PATH, _LONGEST_PATH = 1.6, 2.0, 2.5, 8.0
 
 Whole = Callable[[jax.Array], jax.Array]
 
@@ -39,6 +40,7 @@ class Data(NamedTuple):
     sets: Sets
     start: Any  # the parameters
     root: Any  # of the covariance of the unconstrained coordinates that all units share
+    shear: Any  # (terms, dimensions), for ``Common``
 
     @property
     def z(self) -> Any:
@@ -73,11 +75,17 @@ class Sampler:
     prior: PartsDensity  # the model without its likelihood
 
     def gibbs(self) -> Gibbs:
+        # Among thousands of partworths, the slowest would fail the diagnostics of single sweeps, and cost a rerun.
+        repeats = 1 if isinstance(self.tastes, Common) else 2
+
+        def noise(key: jax.Array, sweeps: tuple[int, ...], hypers: Arrays, data: Data) -> Any:
+            return self.noise(key, (*sweeps, repeats), hypers, data)
+
         def sweep(state: State, noise: Any, hypers: Arrays, data: Data) -> tuple[State, Arrays, jax.Array]:
-            state = self.advance(state, noise, hypers, data)[0]
+            state = jax.lax.scan(lambda state, noise: self.advance(state, noise, hypers, data), state, noise)[0]
             return state, self.prior.evaluate(state.point, hypers, data).values, jnp.zeros(())
 
-        return Gibbs(self.start, self.noise, sweep, smooth=False)
+        return Gibbs(self.start, noise, sweep, smooth=False)
 
     def noise(self, key: jax.Array, sweeps: tuple[int, ...], hypers: Arrays, data: Data) -> Any:
         (first, second), tastes = jax.random.split(key), self.tastes
@@ -98,7 +106,7 @@ class Sampler:
                 parameters["beta"].T,
                 root,
                 tuning.unit_steps,
-                _steps(_PATH, jnp.mean(tuning.unit_steps)),
+                _steps(_UNIT_PATH, jnp.mean(tuning.unit_steps)),
             )
             population = self.tastes.population.update(parameters, beta.T, data.z, population_noise, hypers)
             point = self.prior.unconstrain(parameters | population | {"beta": beta.T}, hypers, data)
@@ -144,7 +152,7 @@ class Sampler:
         return heights
 
     def first_state(self, parameters: Arrays, hypers: Arrays, data: Data) -> State:
-        tuning = Tuning(jnp.asarray(data.root), jnp.array(0.3), jnp.array(_PILOT_PATH), None, None, None, None)
+        tuning = Tuning(jnp.asarray(data.root), jnp.array(0.3), jnp.array(_LONG_PATH), None, None, None, None)
         if isinstance(self.tastes, ByUnit):
             units, terms = self.tastes.shapes["beta"]
             tuning = tuning._replace(information=jnp.zeros((terms, terms, units)), unit_steps=jnp.full(units, 0.3))
@@ -166,20 +174,19 @@ class Sampler:
                     chances,
                 )
                 tuning = state.tuning._replace(step=step, unit_steps=unit_steps)
-                return state._replace(tuning=tuning), state.point[:watched]
+                return state._replace(tuning=tuning), state.point[: len(data.root)]
 
             state = state._replace(tuning=self._refit(state, weight, hypers, data))
             noise = self.noise(jax.random.key(count), (_STAGE_SWEEPS,), hypers, data)
             state, points = jax.lax.scan(adapt, state, noise)
             return state, (state.point, state.uniforms, points)
 
-        # A rare alternative leaves a ridge far longer than its curvature says, which needs longer paths. A
-        # population's spread is no sign of one, as it comes from the units' own moves.
-        watched = len(data.root) if isinstance(self.tastes, Common) else self.tastes.errors.size
         first, late = self.first_state(data.start, hypers, data), _STAGES - _FORGETFUL_STAGES
         (*_, tuning), (points, levels, seen) = jax.lax.scan(stage, first, jnp.arange(_STAGES))
-        stretch = jnp.max(seen[-late:].std((0, 1)) / jnp.linalg.norm(tuning.root[:watched], axis=1), initial=1.0)
-        tuning = tuning._replace(path=jnp.minimum(_PATH * stretch**1.5, _LONGEST_PATH))
+        if isinstance(self.tastes, Common):
+            # A rare alternative leaves a ridge far longer than its curvature says.
+            stretch = jnp.max(seen[-late:].std((0, 1)) / jnp.linalg.norm(tuning.root, axis=1), initial=1.0)
+            tuning = tuning._replace(path=jnp.minimum(_QUARTER_TURN * stretch**1.5, _LONGEST_PATH))
         return State(points[-1 - chain % late], levels[-1 - chain % late], tuning)
 
     def _refit(self, state: State, weight: jax.Array, hypers: Arrays, data: Data) -> Tuning:

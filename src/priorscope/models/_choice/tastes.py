@@ -19,7 +19,10 @@ from priorscope.numerics.small import cholesky, solve_lower
 
 @dataclass(frozen=True)
 class Common(Part):
-    """``beta[<term>]``, with independent normal priors."""
+    """``beta[<term>]``, with independent normal priors.
+
+    A rare alternative's constant falls as its error's sd grows. The coordinates take that out, by ``data.shear``.
+    """
 
     errors: Errors
     terms: int
@@ -30,10 +33,11 @@ class Common(Part):
 
     def constrain(self, free: Arrays, earlier: Arrays, hypers: Arrays, data: Any) -> tuple[Arrays, Any]:
         anchor = self.errors.anchor(earlier)
-        return {"beta": anchor * free["beta"]}, self.terms * jnp.log(anchor)
+        return {"beta": anchor * free["beta"] + data.shear @ self.errors.reaches(earlier)}, self.terms * jnp.log(anchor)
 
     def unconstrain(self, parameters: Arrays, hypers: Arrays, data: Any) -> Arrays:
-        return {"beta": parameters["beta"] / self.errors.anchor(parameters)}
+        sheared = parameters["beta"] - data.shear @ self.errors.reaches(parameters)
+        return {"beta": sheared / self.errors.anchor(parameters)}
 
     def log_prior(self, parameters: Arrays, hypers: Arrays, data: Any) -> Arrays:
         return {"beta": norm.logpdf(parameters["beta"], hypers["beta.loc"], hypers["beta.scale"])}
