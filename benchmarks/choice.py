@@ -4,7 +4,6 @@ Each side is judged on the identified quantities: the coefficients and the diffe
 priors on the covariance are the same, and those on the coefficients are weak.
 """
 
-import numpy as np
 from harness import in_process, show, timed
 from rates import has_r, one_core, our_rate, r_rate, rate_row
 

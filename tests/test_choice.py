@@ -162,7 +162,7 @@ def test_a_share_is_a_quantity():
 @slow
 @pytest.mark.parametrize("unit", [3, 99])
 def test_known_units_use_their_partworths_and_new_ones_the_population(unit):
-    model, fit, _ = conjoint()
+    _, fit, _ = conjoint()
     own = fit.draws["posterior"]["beta"].values.reshape(-1, 40, 3)[:, 3:4]
     counted = simulated_shares(fit, own if unit == 3 else new_units(fit, np.full(40, 0.9)), 40 if unit == 3 else 1)
     found = ps.predict(fit, MARKET.assign(id=unit, task=0, age=0.9)).data

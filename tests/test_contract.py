@@ -10,6 +10,7 @@ import numpy as np
 import panels
 import pytest
 import regressions
+import systems
 import volatile
 import zoo
 from zoo import assert_within
@@ -32,6 +33,7 @@ MODELS = [
     *latent.MODELS,
     *panels.MODELS,
     *choices.MODELS,
+    *systems.MODELS,
     *flexible_models.MODELS,
     *regressions.MODELS,
     *(pytest.param(make, marks=slow) for make in (volatile.volatility, volatile.tvp_var, volatile.var_sv)),
@@ -48,6 +50,7 @@ IN_UNITS = {
     **regressions.IN_UNITS,
     "linear": lambda unit: ps.models.linear("y ~ x", latent.drifting_data().dropna() * [1 / unit, unit]),
     **flexible_models.IN_UNITS,
+    **systems.IN_UNITS,
     "sur": lambda unit: ps.models.sur(zoo.ZELLNER, zoo.two_firms() * unit),
     "demand": lambda unit: ps.models.demand(zoo.households() * ([1] * 3 + [unit] * 4 + [1]), **zoo.DEMAND_COLUMNS),
     "panel": panels.panel_in_units,

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from priorscope.models import _long, _system
 from priorscope.models._assemble import Default, assemble, normal_law, normal_prior
 from priorscope.models._choice import design
 from priorscope.models._choice.conjoint import MultinomialProbit
+from priorscope.models._choice.errors import Errors
 from priorscope.models._choice.outcomes import Context, log_terms
 from priorscope.models._choice.reading import Reader, Tasks
 from priorscope.models._choice.sampler import Data, Sampler
@@ -132,7 +133,7 @@ def multinomial_probit(
     start = structure.errors.start() | own.start
     context = Context(reader, structure.errors, kept, typical, units, covariates)
     known = sets._replace(z=None if sets.z is None else sets.z[:0])
-    at_own = cache(lambda index=frame.index: context.outcomes_of(ordered, known, index))
+    at_own = context.outcomes_of(ordered, known, frame.index)
     assert tasks.chosen is not None
     model = assemble(
         MultinomialProbit,
@@ -144,7 +145,7 @@ def multinomial_probit(
         start,
         observations=(tasks.chosen, tasks.x, tasks.dimensions, tasks.owners),
         laws=[*own.laws, *structure.errors.laws],
-        outcomes=lambda new: at_own() if new is None else context.outcomes(new),
+        outcomes=lambda new: at_own if new is None else context.outcomes(new),
         minor=[*structure.minor, *["beta"] * (unit is not None)],
     )
     model.definition, model.context = replace(model.definition, notes=(*notes, *structure.notes)), context
@@ -165,7 +166,7 @@ def _error_column(frame: pd.DataFrame, errors: str, alternative: Any, brand: Any
 
 
 def _by_unit(
-    errors: Any,
+    errors: Errors,
     tasks: Tasks,
     terms: Sequence[str],
     covariates: Covariates,
