@@ -23,7 +23,7 @@ _MANY_PARAMETERS = 2000
 _DRAWS = "draws = 4096  # a fixed effort for the derivatives instead; their errors fall as its root"
 _COSTLY = """\
 #
-# This model has {size:,} parameters, so each fit takes seconds. At first the study asks only for the derivatives, from
+# This model has {size:,} parameters, and each fit takes seconds. At first the study asks only for the derivatives, from
 # few draws. Uncomment the claims or the region for more: each takes some fifteen fits, and so minutes.
 """
 
@@ -80,7 +80,7 @@ def write_starter(
     region = _example_region(model, quantity)
     rival = next(iter(region), model.space.labels[0])
     claims, example = _lines({"claims": [claim]}), f"[regions.example]\n{_lines(region)}".strip()
-    costly = model.density.size > _MANY_PARAMETERS
+    costly = model.density.size > _MANY_PARAMETERS or model.density.costly
     text = _TEMPLATE.format(
         remark=_COSTLY.format(size=model.density.size) if costly else "",
         draws=_DRAWS if costly else _commented(_DRAWS),
