@@ -1,6 +1,7 @@
 """What every built-in model must do. Add a new model to ``MODELS`` and ``IN_UNITS``."""
 
 import averaging
+import choices
 import flexible_models
 import jax
 import latent
@@ -31,6 +32,7 @@ MODELS = [
     *macro.MODELS,
     *latent.MODELS,
     *panels.MODELS,
+    *choices.MODELS,
     *systems.MODELS,
     *flexible_models.MODELS,
     *regressions.MODELS,
@@ -53,6 +55,7 @@ IN_UNITS = {
     "demand": lambda unit: ps.models.demand(zoo.households() * ([1] * 3 + [unit] * 4 + [1]), **zoo.DEMAND_COLUMNS),
     "panel": panels.panel_in_units,
     "frontier": panels.frontier_in_units,
+    **choices.IN_UNITS,
     "bma": averaging.in_units,
     "bvar": lambda unit: ps.models.bvar(macro.quarters()[["infl", "tbilrate"]] * [unit, 1], 1, horizon=1),
     "local_level": lambda unit: ps.models.local_level(latent.NILE * [1, unit]),

@@ -15,13 +15,13 @@ from priorscope.core.model import Model
 from priorscope.core.outcomes import Law, Outcomes
 from priorscope.core.runtime import float64
 from priorscope.engine.drawwise import apply_law
-from priorscope.models import _long
 from priorscope.models._choice import design
 from priorscope.models._choice.outcomes import Context, Rows, market_shares, slot_probabilities
 from priorscope.models._frames import as_frame
 from priorscope.numerics.chains import BATCHES
 
-_ONE_SET, _RESAMPLES = "one set", 200
+MAX_MARKET = 2**21  # alternatives in all sets, times units
+_ONE_SET, _RESAMPLES, _TIE = "one set", 200, 1e-4
 
 
 class _Moments(NamedTuple):
@@ -89,7 +89,7 @@ class MultinomialProbit(Model):
         def scores(probabilities: np.ndarray) -> np.ndarray:
             chosen, *rivals = probabilities.reshape(sets.present.shape)
             # Alternatives that are alike share a hit.
-            hits = (chosen >= np.max(rivals, axis=0) * (1 - 1e-9)) / (1 + np.isclose(rivals, chosen, 1e-9, 0).sum(0))
+            hits = (chosen >= np.max(rivals, axis=0) * (1 - _TIE)) / (1 + np.isclose(rivals, chosen, _TIE, 0).sum(0))
             return np.array([hits, (1 - chosen) ** 2 + np.sum(np.square(rivals), axis=0)])
 
         count = len(found.batches)
@@ -111,14 +111,18 @@ class MultinomialProbit(Model):
         task = [name for name in task if name not in units]
         reader = replace(context.reader, unit=None, task=task or [_ONE_SET])
         tasks = context.tasks(reader, frame.assign(**{_ONE_SET: 0}), choices=False)
-        slots = tasks.rows.shape[1]
-        _long.require_room(len(tasks.rows), slots, slots * (len(context.units.names) if context.units else 1) * 8)
+        if (size := tasks.rows.size * (len(context.units.names) if context.units else 1)) > MAX_MARKET:
+            raise ValueError(
+                f"These sets need {size:,} probabilities over all units; the limit is {MAX_MARKET:,}. Split them."
+            )
         which, slot = np.nonzero(tasks.present)
         order = np.lexsort((tasks.rows[which, slot], which))
         which, slot = which[order], slot[order]
         labels = pd.Index(np.array(tasks.alternatives)[tasks.labels[which, slot]].tolist(), name="alternative")
         if task:
-            labels = pd.MultiIndex.from_arrays([np.array(tasks.names)[which].tolist(), labels], names=["task", labels.name])
+            labels = pd.MultiIndex.from_arrays(
+                [np.array(tasks.names)[which].tolist(), labels], names=["task", labels.name]
+            )
         rows = Rows(design.as_sets(tasks, None, z), slot * len(tasks.rows) + which)
         return market_shares(context.errors, z is not None), rows, labels
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from priorscope.models import _long, _system
 from priorscope.models._assemble import Default, assemble, normal_law, normal_prior
 from priorscope.models._choice import design
 from priorscope.models._choice.conjoint import MultinomialProbit
+from priorscope.models._choice.errors import Errors
 from priorscope.models._choice.outcomes import Context, log_terms
 from priorscope.models._choice.reading import Reader, Tasks
 from priorscope.models._choice.sampler import Data, Sampler
@@ -119,33 +120,32 @@ def multinomial_probit(
         head = Common(structure.errors, len(terms)), [block], normal_prior(block, loc, scale), [normal_law("beta")]
         own = _Coefficients(*head, {"beta": typical}, root)
         ordered = design.strongest_first(tasks, typical, chosen_first=True)
-        sets = design.as_sets(ordered)
+        sets, shear = design.as_sets(ordered), design.rare_constants(tasks, len(reader.dimensions))
     else:
         require_several(tasks.units, "Leave unit= out, and list that column in task=.")
         units = tasks.units._replace(column=_long.key_columns(unit, "unit"))
         covariates = read_covariates(unit_formula, _long.without_keys(frame, unit_formula, unit), units)
         own = _by_unit(structure.errors, tasks, terms, covariates, typical, scale, _HETEROGENEITY / rows.std(0))
         ordered = design.strongest_first(tasks, own.start["beta"][tasks.owners], chosen_first=True)
-        sets = design.as_sets(ordered, tasks.owners, covariates.z)
+        sets, shear = design.as_sets(ordered, tasks.owners, covariates.z), None
 
     density = _density(own.part, sets.contrasts.shape[1])
     start = structure.errors.start() | own.start
-    free = sum(int(np.prod(shape)) for shape in structure.errors.shapes.values())
     context = Context(reader, structure.errors, kept, typical, units, covariates)
     known = sets._replace(z=None if sets.z is None else sets.z[:0])
-    at_own = cache(lambda index=frame.index: context.outcomes_of(ordered, known, index))
+    at_own = context.outcomes_of(ordered, known, frame.index)
     assert tasks.chosen is not None
     model = assemble(
         MultinomialProbit,
-        f"{'Multinomial' if unit is None else 'Hierarchical multinomial'} probit of {reader.response}, {structure.title}",
+        f"{'Pooled' if unit is None else 'Hierarchical'} multinomial probit of {reader.response}, {structure.title}",
         density,
-        Data(sets, start, linalg.block_diag(_FIRST_SPREAD * np.eye(free), own.root)),
+        Data(sets, start, linalg.block_diag(_FIRST_SPREAD * np.eye(structure.errors.size), own.root), shear),
         [*own.blocks, *structure.blocks],
         [*own.defaults, *structure.errors.defaults(reader.dimensions)],
         start,
         observations=(tasks.chosen, tasks.x, tasks.dimensions, tasks.owners),
         laws=[*own.laws, *structure.errors.laws],
-        outcomes=lambda new: at_own() if new is None else context.outcomes(new),
+        outcomes=lambda new: at_own if new is None else context.outcomes(new),
         minor=[*structure.minor, *["beta"] * (unit is not None)],
     )
     model.definition, model.context = replace(model.definition, notes=(*notes, *structure.notes)), context
@@ -166,7 +166,7 @@ def _error_column(frame: pd.DataFrame, errors: str, alternative: Any, brand: Any
 
 
 def _by_unit(
-    errors: Any,
+    errors: Errors,
     tasks: Tasks,
     terms: Sequence[str],
     covariates: Covariates,
