@@ -37,7 +37,7 @@ class Layout(NamedTuple):
 
     def padded(self, values: np.ndarray) -> np.ndarray:
         """The rows' values as (cases, dimensions, ...), with zeros where a dimension is absent."""
-        require_room(*self.rows.shape, math.prod(values.shape[1:]))
+        require_room(len(self.rows), len(self.dimensions), math.prod(values.shape[1:]))
         padded = np.zeros(self.rows.shape + values.shape[1:], values.dtype)
         padded[self.cases.codes, self.dimension_codes] = values
         return padded
@@ -138,7 +138,7 @@ def _require_dimensions(frame: pd.DataFrame, dimensions: Groups) -> None:
 def require_observed(present: np.ndarray, dimensions: Sequence[str], remedy: str) -> None:
     """Refuse a dimension that no case has."""
     if not (seen := present.any(0)).all():
-        raise ValueError(f"The dimension {dimensions[seen.argmin()]!r} is never observed. {remedy}")
+        raise ValueError(f"The dimension {dimensions[int(seen.argmin())]!r} is never observed. {remedy}")
 
 
 def without_keys(frame: pd.DataFrame, formula: Any, *keys: Any) -> pd.DataFrame:

@@ -148,5 +148,6 @@ class Population(Part):
         whitener, loc = solve_lower(cholesky(covariance), jnp.eye(self.terms)), hypers["Theta.loc"]
         precision = whitener.T @ whitener
         pull = precision @ (coefficients - z @ loc.T).T @ z
-        mean = draw_normal(jnp.kron(precision, z.T @ z), *map(jnp.ravel, (pull, loc, hypers["Theta.scale"])), noise[0])
+        gram, scale = jnp.kron(precision, z.T @ z), jnp.ravel(hypers["Theta.scale"])
+        mean = draw_normal(gram, pull.ravel(), jnp.ravel(loc), scale, noise[0])
         return {"Theta": mean.reshape(loc.shape), "Lambda": covariance}

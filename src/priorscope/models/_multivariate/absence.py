@@ -121,7 +121,7 @@ def _likelihood_tangent(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> 
     return value, jnp.sum(slope * tangents[1]) - jnp.sum(weighed * tangents[0])
 
 
-def root_codes(patterns: Patterns) -> tuple[np.ndarray, np.ndarray]:
+def root_codes(patterns: Patterns) -> tuple[np.ndarray, ...]:
     """The pattern and the pivot of each row that ``roots`` needs: as many as the pattern's rank."""
     return np.nonzero(patterns.present & (patterns.present.cumsum(1) <= patterns.counts[:, None]))
 

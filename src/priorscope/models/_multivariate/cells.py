@@ -81,7 +81,7 @@ def read_wide(formulas: Any, frame: pd.DataFrame, missing: str, shared: Any, rea
             y[at, present[at]], x[at][: design.shape[1], present[at]] = 0 if response is None else response, design.T
         names = row_names(index)
         blocks = tuple(
-            Block(name, (names if rows.all() else tuple(str(names[at]) for at in np.flatnonzero(rows)),))
+            Block(name, (names if rows.all() else tuple(str(names[at]) for at in np.flatnonzero(rows).tolist()),))
             for name, rows in zip(responses, present, strict=True)
             if rows.any()
         )

@@ -98,7 +98,7 @@ def _with_regression(covariance: jax.Array, at: jax.Array, column: jax.Array) ->
     Under an inverse Wishart that regression is independent of the others' covariance.
     """
     own = np.arange(len(column)) == at
-    mapping = np.eye(len(column)) - jnp.outer(own, column / column[at])
+    mapping = jnp.eye(len(column)) - jnp.outer(own, column / column[at])
     return mapping @ covariance @ mapping.T + jnp.outer(own, own) / column[at]
 
 
@@ -108,7 +108,7 @@ def _turn(covariance: jax.Array, df: Any, scale_matrix: jax.Array, roles: jax.Ar
     One at a time they would creep, as they are highly correlated. The point that moves, along random ellipses, is the
     dimension's slopes on those strangers over the sd of what all the others leave.
     """
-    own, free, identity = 1.0 * (roles == 2), roles == 1, np.eye(len(roles))
+    own, free, identity = 1.0 * (roles == 2), roles == 1, jnp.eye(len(roles))
     precisions = pattern_precisions(covariance, jnp.stack([roles == 0, roles >= 0], axis=1))[0]
     # These weights give residuals on the dimensions that it is seen with: its own, and the strangers'.
     filters, column = identity - precisions[..., 0] @ covariance, precisions[..., 1] @ own

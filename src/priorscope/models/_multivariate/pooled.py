@@ -90,7 +90,7 @@ def summarise(cells: Cells, fitted: np.ndarray) -> Pooled:
         if len(members) <= used.sum() + size or not used.any():
             return own
         shrunk = np.zeros((*used.shape, used.sum()))
-        shrunk[used] = np.linalg.qr(own[used].T, mode="r").T
+        shrunk[used] = np.transpose(np.linalg.qr(own[used].T, mode="r"))
         return shrunk
 
     parts = list(map(rotated, members_of(patterns)))

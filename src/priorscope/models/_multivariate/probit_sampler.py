@@ -81,7 +81,8 @@ class _Outcome(NamedTuple):
         ratio, gap = inverse_mills(margin), point[:slots] - self.loc
         height = seen @ log_cdf(margin) - gap @ gap / 2 + self.power * jnp.log(sd)
         # The weights' derivatives in the point.
-        chain = jnp.block([[np.eye(slots) / sd, jnp.outer(point[:slots], correlations)], [np.eye(len(point))[slots:]]])
+        of_regressors = jnp.hstack([np.eye(slots) / sd, jnp.outer(point[:slots], correlations)])
+        chain = jnp.vstack([of_regressors, np.eye(len(point))[slots:]])
         slope = (self.columns @ (self.signs * ratio)) @ chain - jnp.append(gap, self.power * sd * correlations)
         gram = (self.columns * (seen * ratio * (ratio + margin))) @ self.columns.T
         prior = jax.scipy.linalg.block_diag(np.eye(slots), self.power * sd**2 * self.others)
