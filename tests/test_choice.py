@@ -14,7 +14,7 @@ from zoo import assert_within
 
 import priorscope as ps
 from priorscope.core.runtime import once
-from priorscope.engine.drawwise import apply_law, mean_error
+from priorscope.engine.drawwise import apply_law
 
 slow = pytest.mark.slow
 SMALL = simulate(12)
@@ -223,10 +223,13 @@ def test_mode_canada_with_its_own_choice_sets():
     frame = pd.read_csv(zoo.shared_file("mode_canada.csv"))
     model = ps.models.multinomial_probit("choice ~ alt + cost + ivt + ovt + freq", frame, "case", "alt")
     fit = ps.fit(model)
-    z = fit.source.shown.reshape(-1, model.density.size)[::40]
-    likelihoods = np.vstack(list(apply_law(model, model.outcomes(), "log_terms", z))).sum(1)
+    draw, modes = fit.draws["posterior"].isel(chain=0, draw=0), ["air", "bus", "car", "train"]
+    terms = next(apply_law(model, model.outcomes(), "log_terms", fit.source.shown[0, :1]))[0]
+    for at, (_, trip) in list(enumerate(frame.groupby("case")))[::40]:
+        marks, chosen = np.equal.outer(trip["alt"].tolist(), modes).astype(float), trip["choice"].to_numpy() == 1
+        utilities = np.column_stack([marks[:, 1:], trip[["cost", "ivt", "ovt", "freq"]]]) @ draw["beta"].values
+        rivals = marks[~chosen] - marks[chosen]
+        law = stats.multivariate_normal(cov=rivals @ draw["Sigma"].values @ rivals.T, seed=0)
+        assert np.exp(terms[at]) == pytest.approx(law.cdf(utilities[chosen] - utilities[~chosen]), abs=1e-4)
     assert fit.converged
-    # The logit's maximum is -2784.6, with five parameters fewer. Half a chi-square sets the spread.
-    assert likelihoods.mean() > -2784.6
-    assert_within(likelihoods.var(), model.density.size / 2, mean_error((likelihoods - likelihoods.mean()) ** 2))
     assert (fit.data["mean"].sel(quantity=[f"beta[{term}]" for term in ("cost", "ivt", "ovt")]) < 0).all()
