@@ -1,7 +1,8 @@
 """B5 and B7 for the multinomial probit, beside R's bayesm and MNP, on full choice sets, which are all that they take.
 
 Each side is judged on the identified quantities: the coefficients and the differences' variances, on our scale. The
-priors on the covariance are the same, and those on the coefficients are weak.
+inverse Wisharts are the same. Each peer puts its weak normal prior on another scale, which tilts the variances,
+so with few tasks the gaps between the means are not Monte Carlo error alone.
 """
 
 from harness import in_process, show, timed
