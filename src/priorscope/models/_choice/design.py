@@ -48,14 +48,14 @@ def identified_terms(tasks: Tasks, terms: Sequence[str]) -> tuple[np.ndarray, li
             f"{', '.join(map(repr, idle[:8]))} does not vary within any task, so no choice identifies its coefficient. "
             "Drop it, or let it differ by alternative, as in 'C(mode) * income'; with unit=, it may go in unit_formula."
         )
-    kept = sorted(np.flatnonzero(~cancels), key=lambda at: terms[at] == "Intercept")
+    kept = sorted(np.flatnonzero(~cancels).tolist(), key=lambda at: terms[at] == "Intercept")
     if not kept:
         raise ValueError("No term varies within a task. Add the alternatives' attributes, or their constants.")
     triangle = np.linalg.qr(rows[:, kept] / np.linalg.norm(rows[:, kept], axis=0), mode="r")
     lost = np.pad(np.abs(np.diag(triangle)), (0, len(kept) - len(triangle))) < _ROUNDING
-    if lost.any() and terms[kept[lost.argmax()]] != "Intercept":
+    if lost.any() and (term := terms[kept[int(lost.argmax())]]) != "Intercept":
         raise ValueError(
-            f"Within tasks, the term {terms[kept[lost.argmax()]]!r} is a combination of earlier ones, so it is not "
+            f"Within tasks, the term {term!r} is a combination of earlier ones, so it is not "
             "identified. Drop one level as the base; 'C(mode) * income' does that, where 'C(mode):income' does not."
         )
     notes = [f"Left out, as the same for all alternatives of a task: {', '.join(implied)}."] * bool(implied)

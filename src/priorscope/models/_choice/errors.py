@@ -193,7 +193,7 @@ class Correlated(Errors):
         places = np.zeros((size, size), int)
         places[np.tril_indices(size, -1)] = np.arange(size, len(entries))
         # The first entry is the zero that fixes the scale, and it fills the upper triangle too.
-        root = solve_lower(np.eye(size) - entries[places], jnp.diag(jnp.exp(entries[:size])))
+        root = solve_lower(jnp.eye(size) - entries[places], jnp.diag(jnp.exp(entries[:size])))
         parameters, mean = self._normalised(root)
         log_jacobian = (size - 1) * math.log(2) + 2 * (size - np.arange(size)) @ entries[:size]
         return parameters, log_jacobian - len(entries) * jnp.log(mean)

@@ -182,7 +182,7 @@ def _by_unit(
     gram = (covariates.z / sizes).T @ (covariates.z / sizes)
     values, vectors = np.linalg.eigh(gram)
     root = np.kron(np.diag(spread), vectors / np.sqrt(values.clip(1e-6)) / sizes[:, None])
-    root = linalg.block_diag(root, _FIRST_SPREAD * np.eye(*population.shapes["Lambda"]))
+    root = linalg.block_diag(root, _FIRST_SPREAD * np.eye(population.shapes["Lambda"][0]))
     blocks = [*population.blocks(terms, covariates), Block("beta", (names, tuple(terms)))]
     return _Coefficients(ByUnit(errors, population, len(names)), blocks, defaults, population.laws, start, root)
 

@@ -84,7 +84,7 @@ def probabilities(lead: jax.Array, covariance: jax.Array, present: Any, key: Any
             return jnp.exp(orthants.log_probability(lead, relative))
         factor, shifts = orthants.columns(relative), jax.random.uniform(key, lead[1:].shape)
 
-        def add(total: jax.Array, point: jax.Array) -> tuple[jax.Array, None]:
+        def add(total: jax.Array, point: Any) -> tuple[jax.Array, None]:
             # Folding the cube makes the weight periodic, as a shifted rule needs.
             uniforms = jnp.abs(2 * ((point[:, None] + shifts) % 1) - 1)
             return total + jnp.exp(orthants.log_weight(lead, factor, uniforms)) / points, None

@@ -31,7 +31,7 @@ def read_structure(name: str, tasks: Tasks, reader: Reader) -> Structure:
     counts = np.sum(tasks.dimensions[..., None] == np.arange(size), axis=1)
     together = (counts > 0).T.astype(float) @ (counts > 0) > 0
     chosen = np.bincount(tasks.dimensions[tasks.chosen], minlength=size)
-    pairs = tuple(map(tuple, np.argwhere(np.triu(together, 1)).tolist()))
+    pairs = tuple((first, second) for first, second in np.argwhere(np.triu(together, 1)).tolist())
     head = tuple((1 + 31 * chosen // chosen.max()).tolist()), pairs
     errors, minor, notes = Errors(*head), [], []
     if never := [names[at] for at in np.flatnonzero(chosen == 0)]:
