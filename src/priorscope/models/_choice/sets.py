@@ -13,8 +13,8 @@ import numpy as np
 
 from priorscope.numerics import orthants
 
-# By the number of rivals, enough for a typical error of 1e-5 in a log probability. Past four, it is about 0.003.
-_NODES = {2: 12, 3: 8, 4: 6}
+# Along each axis, by the number of rivals: a log probability is typically good to 1e-5. Past four, points in all.
+_NODES = {2: 16, 3: 12, 4: 8}
 _POINTS = 256
 
 
