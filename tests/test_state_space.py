@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from latent import AR_PRIORS, NILE, ar_data, dense, drifting_data, noisy_ar_system
 from numpy.testing import assert_allclose
-from scipy import optimize, special, stats
+from scipy import optimize, signal, special, stats
 from typer.testing import CliRunner
 from zoo import assert_within
 
@@ -316,3 +316,39 @@ def test_a_loaded_fit_plots_its_states_over_the_dates(tmp_path):
     assert axes.xaxis.get_major_formatter()(29, None) == "1900"
     with pytest.raises(ValueError, match="Unknown path 'sigma'"):
         fit.plot("path", "sigma")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("level", [{}, {"mean": ("normal", 0, 5)}], ids=["three parameters", "four"])
+def test_errors_cover_where_the_noise_may_be_nil(level):
+    """Either shock can explain the data, so the posterior has a thin arm along which ``sigma`` goes to zero."""
+    random = np.random.default_rng(3)
+    y = signal.lfilter([0.7], [1, -0.6], random.standard_normal(150)) + 0.7 * random.standard_normal(150)
+
+    def system(p):
+        variances = {"state_covariance": p.step**2, "noise_covariance": p.sigma**2}
+        return {"design": 1.0, "transition": p.rho, "intercept": p.mean if level else 0.0, **variances}
+
+    priors = {"rho": ("beta", 0.7, 0.15), "step": ("half_normal", 2), "sigma": ("half_normal", 2)}
+    model = ps.models.state_space(system, pd.DataFrame({"y": y}), ["state"], priors | level)
+
+    # Quadrature, with the mean integrated out by filtering a series of ones too.
+    middles = (np.arange(70) + 0.5) / 70
+    rho, step, sigma = np.meshgrid(middles, 1.5 * middles, 1.4 * middles, indexing="ij")
+    heights = stats.beta.logpdf(rho, 35 / 6, 2.5) - (step**2 + sigma**2) / 8
+    means, variance, sums = np.zeros((2, *rho.shape)), step**2 / (1 - rho**2), np.zeros((3, *rho.shape))
+    for value in y:
+        total, errors = variance + sigma**2, np.reshape([value, 1.0], (2, 1, 1, 1)) - means
+        heights, sums = heights - np.log(total) / 2, sums + errors[[0, 0, 1]] * errors[[0, 1, 1]] / total
+        means, variance = rho * (means + variance / total * errors), rho**2 * variance * sigma**2 / total + step**2
+    heights += -sums[0] / 2 + bool(level) * (sums[1] ** 2 / (sums[2] + 1 / 25) - np.log(sums[2] + 1 / 25)) / 2
+    weights = special.softmax(heights)
+    centre = np.sum(weights * sigma)
+    exact = [centre, np.sqrt(np.sum(weights * (sigma - centre) ** 2)), weights[sigma < 0.2].sum()]
+
+    statistics = ["mean(sigma)", "sd(sigma)", "P(sigma < 0.2)"]
+    runs = [ps.sweep(model, {"sigma.scale": [2.0]}, statistics, seed=seed).data for seed in range(30)]
+    assert all(run["ok"].all() for run in runs)
+    scores = np.array([(run["value"][0] - exact) / run["mcse"][0] for run in runs])
+    assert np.sqrt(np.mean(scores**2, axis=0)).max() < 1.5
+    assert np.abs(scores).max() < 4.5

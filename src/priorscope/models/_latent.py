@@ -26,13 +26,13 @@ from priorscope.models._forecast import with_forecast
 from priorscope.models._periods import Build, Read, Sample, period_outcomes, values_or_gaps
 from priorscope.models._written import read_values
 from priorscope.numerics import kalman
+from priorscope.numerics.chains import FEW_PARAMETERS
 from priorscope.numerics.condensed import condensed
 from priorscope.numerics.seeding import key_of
 from priorscope.numerics.state_moments import state_moments
 
 MAX_STATES = 200
 MAX_WORK = 2**25  # periods times states squared times parameters: the numbers that a Hessian keeps
-_FEW_PARAMETERS = 3  # up to which one Student t covers the posterior well
 
 
 class Path(NamedTuple):
@@ -119,7 +119,7 @@ class _LatentDensity(FunctionDensity):
 
         parts = (priors.log_terms, log_likelihood, priors.shapes, priors.supports())
         super().__init__(*parts, spreads=priors.spreads, draw_prior=priors.draw)
-        self.weighed_in_batches = self.size <= _FEW_PARAMETERS
+        self.weighed_in_batches = self.size <= FEW_PARAMETERS
         self._states = jax.jit(partial(_states, structure))
 
     def values(self, z: jax.Array, hypers: Arrays, data: Sample, seed: jax.Array) -> Arrays:

@@ -17,6 +17,7 @@ BATCHES = 32
 # Control variates are fitted and applied on different parts of the batches.
 FOLDS = 4
 CLOUD = 1024  # particles by which SMC describes where a posterior is
+FEW_PARAMETERS = 5  # up to which weighted pilot draws can map a posterior of any shape
 OVERSAMPLING = 8  # proposals per draw that importance sampling keeps
 HARMLESS_WEIGHT = 3.0  # times the mean; below this the shape of the weights' tail does not matter
 

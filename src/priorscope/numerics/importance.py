@@ -12,6 +12,7 @@ from jax.scipy.special import logsumexp
 
 from priorscope.numerics.batching import bounded_map, over_rows
 from priorscope.numerics.chains import (
+    FEW_PARAMETERS,
     HARMLESS_WEIGHT,
     OVERSAMPLING,
     Draws,
@@ -23,7 +24,7 @@ from priorscope.numerics.gaussian import Gaussian
 from priorscope.numerics.laplace import Start
 from priorscope.numerics.mixture import Mixture
 
-_PILOT = 2048
+_PILOT, _EXTRA_PAIRS, _EXTRA_PASSES, _SHADOW_WIDTH = 2048, 2, 4, 3.0
 _TRIES, _WARMUP = 3, 16  # of an independence chain: its proposals for each draw, and the draws that it discards
 
 
@@ -34,22 +35,34 @@ def _propose(log_density: LogDensity, proposal: Any, key: jax.Array, count: int,
 
 
 def adapted_proposal(log_density: LogDensity, start: Start, key: jax.Array, passes: Any, footprint: int) -> Mixture:
-    """A t at each mode, moved toward the posterior's own moments there by weighted pilot draws."""
+    """A t at each mode, moved toward the posterior's own moments there by weighted pilot draws.
+
+    One t never proposes along a bent ridge or a thin arm, and no diagnostic misses what is never proposed. So with few
+    parameters there are more parts to share the posterior, each with a wide shadow that looks beyond it.
+    """
+    frame, parts = start.approximation, [start.approximation, start.rival]
+    if few := len(frame.mean) <= FEW_PARAMETERS:
+        offsets = jax.random.normal(jax.random.fold_in(key, 2**31 - 1), (_EXTRA_PAIRS, len(frame.mean)))
+        parts += [frame._replace(mean=frame.colour(side * offset)) for offset in offsets for side in (-1.5, 1.5)]
+        passes += _EXTRA_PASSES
+
+    def proposing(mixture: Mixture, share: float) -> Mixture:
+        return mixture.with_shadows(_SHADOW_WIDTH, share) if few else mixture
 
     def adapt(count: jax.Array, mixture: Mixture) -> Mixture:
-        z, ratios = _propose(log_density, mixture, jax.random.fold_in(key, count), _PILOT, footprint)
+        z, ratios = _propose(log_density, proposing(mixture, 0.5), jax.random.fold_in(key, count), _PILOT, footprint)
         # Truncated weights keep one draw from taking over.
         weights = jax.nn.softmax(ratios).clip(max=_PILOT**-0.5)
         shares = (weights[:, None] * jax.nn.softmax(jax.vmap(mixture.log_terms)(z))).T
         totals = shares.sum(1) / shares.sum()
         adapted = Mixture(
-            jnp.log(0.1 + 0.8 * totals), jax.vmap(Gaussian.toward, (0, None, 0))(mixture.parts, z, shares)
+            jnp.log(0.2 / len(parts) + 0.8 * totals), jax.vmap(Gaussian.toward, (0, None, 0))(mixture.parts, z, shares)
         )
         return jax.tree.map(
             lambda new, old: jnp.where(jnp.isfinite(adapted.parts.log_det).all(), new, old), adapted, mixture
         )
 
-    return jax.lax.fori_loop(0, passes, adapt, Mixture.of(start.approximation, start.rival))
+    return proposing(jax.lax.fori_loop(0, passes, adapt, Mixture.of(*parts)), 0.2)
 
 
 def sample_independence(

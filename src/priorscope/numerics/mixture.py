@@ -41,6 +41,13 @@ class Mixture(NamedTuple):
     def part(self, index: jax.Array) -> Gaussian:
         return jax.tree.map(lambda array: array[index], self.parts)
 
+    def with_shadows(self, width: float, share: float) -> "Mixture":
+        """With a copy of each part, ``width`` times as wide. The copies have ``share`` of the weight, in equal parts."""
+        (mean, root, inverse, log_det), count = self.parts, len(self.log_weights)
+        wide = Gaussian(mean, width * root, inverse / width, log_det + mean.shape[-1] * math.log(width))
+        log_weights = jnp.append(self.log_weights + math.log1p(-share), jnp.full(count, math.log(share / count)))
+        return Mixture(log_weights, jax.tree.map(lambda *both: jnp.concatenate(both), self.parts, wide))
+
     def log_terms(self, z: jax.Array) -> jax.Array:
         """Each part's weighted log density at one point."""
         u = jnp.einsum("kij,kj->ki", self.parts.inverse, z - self.parts.mean)
