@@ -10,6 +10,7 @@ import warnings
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro.distributions as dist
 import pytest
 import xarray as xr
 import zoo
@@ -88,14 +89,60 @@ def toy(y=2.0, weights=(1.0, 2.0), power=2, nested=3.0, shift=0.0):
 
 
 @float64()
-def stamp(model):
-    return signature(make_plan(model, Question(model.statistics())))
+def stamp(model, statistics=None):
+    return signature(make_plan(model, Question(model.statistics(statistics))))
 
 
 def test_the_signature_follows_the_code_and_every_number_in_it():
     assert stamp(toy()) == stamp(toy())
     changes = [{}, {"y": 2 + 1e-12}, {"weights": (1.0, 2.5)}, {"power": 4}, {"nested": 3.5}, {"shift": 1e-9}]
     assert len({stamp(toy(**change)) for change in changes}) == len(changes)
+
+
+def pair(link=lambda x: x, names="ab", start=0.0, **options):
+    return ps.Model(
+        lambda parameters, hypers: -sum((value - hypers["m"]) ** 2 for value in parameters.values()) / 2,
+        lambda parameters, _: link(parameters[names[0]]),
+        dict.fromkeys(names, start),
+        {"m": 0.5},
+        **options,
+    )
+
+
+def test_the_signature_follows_the_start_the_domains_and_the_blocks():
+    def law(scale):
+        return ps.Conditional("b", lambda _, hypers: dist.Normal(hypers["m"], scale))
+
+    blocks = [ps.Metropolis("a"), ps.Metropolis("a", "b"), ps.Hamiltonian("a", "b"), law(1.0), law(1 + 1e-12)]
+    models = [pair(), pair(start=1.0), pair(constraints={"m": dist.constraints.positive})]
+    models += map(models[0].with_blocks, blocks)
+    assert len(set(map(stamp, models))) == len(models)
+    assert stamp(models[-2]) == stamp(pair().with_blocks(law(1.0)))
+
+
+def test_the_signature_follows_a_name_that_moves_to_another_parameter():
+    assert stamp(pair(names="ab"), "mean(b)") != stamp(pair(names="bc"), "mean(b)")
+
+
+def with_forward_rule(slope):
+    link = jax.custom_jvp(lambda x: x)
+    link.defjvps(lambda tangent, *_: slope * tangent)
+    return link
+
+
+def with_backward_rule(slope):
+    link = jax.custom_vjp(lambda x: x)
+    link.defvjp(lambda x: (x, None), lambda _, cotangent: (slope * cotangent,))
+    return link
+
+
+def with_callback(slope):
+    return lambda x: jax.pure_callback(lambda x: np.float64(slope * x), jax.ShapeDtypeStruct((), float), x)
+
+
+@pytest.mark.parametrize("link", [with_forward_rule, with_backward_rule, with_callback])
+def test_the_signature_follows_python_that_the_program_only_names(link):
+    assert stamp(pair(link(1.0))) == stamp(pair(link(1.0))) != stamp(pair(link(2.0)))
 
 
 @pytest.mark.parametrize(

@@ -118,6 +118,12 @@ def test_a_control_groups_limit_counts(tmp_path, monkeypatch):
     assert memory.free_bytes() == 0
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="psutil reads the limit only on Linux")
+def test_a_limit_on_the_address_space_counts(monkeypatch):
+    monkeypatch.setattr(memory.psutil.Process, "rlimit", lambda process, _: (process.memory_info().vms + 2**20, -1))
+    assert memory.free_bytes() < 2**24
+
+
 def test_many_priors_are_checked_at_once_as_they_are_singly():
     definition = zoo.uniform_prior().definition
     thetas = np.random.default_rng(0).normal(size=(1100, definition.space.size))

@@ -62,6 +62,11 @@ def test_tasks_that_keep_failing_end_the_run_with_their_error():
         ps.sweep(zoo.windsor(), SCALES)
 
 
+def test_the_workers_devices_are_not_asked_of_this_process():
+    with ps.compute(executor=Unreliable(print), devices=64):
+        assert ps.fit(zoo.windsor()).converged
+
+
 def test_a_model_that_cannot_travel_or_arrives_changed_is_refused():
     lock = threading.Lock()
     model = zoo.normal_mean().with_quantities(held=lambda parameters: parameters["theta"] + lock.locked())

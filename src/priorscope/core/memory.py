@@ -15,8 +15,12 @@ def free_bytes(device: Any = None) -> int:
     """What this process can still allocate on an accelerator, or else in the machine's own memory."""
     if "bytes_limit" in (stats := (device and device.memory_stats()) or {}):
         return stats["bytes_limit"] - stats["bytes_in_use"]
-    used = psutil.Process().memory_info().rss
-    return max(min([psutil.virtual_memory().available, *(limit - used for limit in _group_limits())]), 0)
+    used = (process := psutil.Process()).memory_info()
+    rooms = [psutil.virtual_memory().available, *(limit - used.rss for limit in _group_limits())]
+    # Login nodes and some schedulers limit the address space instead, as ulimit -v does.
+    if hasattr(process, "rlimit") and (limit := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
+        rooms.append(limit - used.vms)
+    return max(min(rooms), 0)
 
 
 def _group_limits() -> Iterator[int]:

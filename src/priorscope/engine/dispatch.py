@@ -1,6 +1,7 @@
 """Cut jobs into chunks that suit the devices and their memory, and keep the devices busy with them."""
 
 import math
+import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -44,7 +45,8 @@ class Dispatcher:
         self._plan, self._pool, self._fixed_lanes = plan, pool, settings.batch_size
         # A fit is one job, which would only be copied to fill the lanes.
         self._alone, self._on_cpu = not plan.question.statistics, jax.default_backend() == "cpu"
-        self._wanted_devices = settings.devices
+        # The devices are the workers', if there are any. A login node has none of them.
+        self._wanted_devices = settings.devices if settings.executor is None else None
         self._pipelines: dict[tuple[Any, ...], Pipeline] = {}
         self._compiled_lanes: set[int] = set()
         # Both fall when memory runs out.
@@ -78,7 +80,8 @@ class Dispatcher:
                         done = chunk.stop
                         yield chunk, kept
             except jax.errors.JaxRuntimeError as error:
-                if "RESOURCE_EXHAUSTED" not in str(error):
+                # A stage that waits for the one that failed reports it under another code.
+                if not re.search("RESOURCE_EXHAUSTED|[Oo]ut of memory", str(error)):
                     raise
                 if pipeline.lanes == self._in_flight == 1:
                     raise MemoryError(f"One fit alone ran out of memory ({error}). {_REMEDY}") from None

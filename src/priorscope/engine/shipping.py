@@ -9,10 +9,11 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import cloudpickle
+import jax
 import numpy as np
 
-from priorscope import __version__
 from priorscope.core.model import Model
+from priorscope.engine.signature import code_version, probes
 
 _IMPORTED_BY = os.getpid()
 
@@ -24,13 +25,12 @@ class Parcel(NamedTuple):
     heights: tuple[float, ...]
     path: tuple[str, ...]  # functions that can be imported travel by name
     version: str
+    backend: str
 
 
 def _heights(model: Model) -> tuple[float, ...]:
     z, hypers, data = model.origin
-    # The start is often a point of symmetry, at which a change would not show.
-    points = (z, z + 0.01 * np.cos(np.arange(z.size)))
-    return tuple(float(part) for point in points for part in model.density.log_parts(point, hypers, data))
+    return tuple(float(part) for point in probes(z) for part in model.density.log_parts(point, hypers, data))
 
 
 def pack(model: Model) -> Parcel:
@@ -44,7 +44,7 @@ def pack(model: Model) -> Parcel:
             f"The model cannot be sent to the executor: {error}. Its functions must not hold open files, locks or "
             "connections."
         ) from None
-    return Parcel(pickled, _heights(model), tuple(map(os.path.abspath, sys.path)), __version__)
+    return Parcel(pickled, _heights(model), tuple(map(os.path.abspath, sys.path)), code_version(), jax.default_backend())
 
 
 def unpack(parcel: Parcel) -> Model:
@@ -54,8 +54,8 @@ def unpack(parcel: Parcel) -> Model:
             "This worker was forked, and JAX would hang in it. Make the executor with "
             "mp_context=multiprocessing.get_context('spawn')."
         )
-    if parcel.version != __version__:
-        raise RuntimeError(f"This worker has priorscope {__version__}, not {parcel.version}. Install the same.")
+    if parcel.version != code_version():
+        raise RuntimeError(f"This worker has priorscope {code_version()}, not {parcel.version}. Install the same.")
     return _unpickled(parcel)
 
 
@@ -63,7 +63,9 @@ def unpack(parcel: Parcel) -> Model:
 def _unpickled(parcel: Parcel) -> Model:
     sys.path += [folder for folder in parcel.path if folder not in sys.path]
     model = pickle.loads(parcel.pickled)
-    if not np.allclose(_heights(model), parcel.heights, rtol=1e-8, atol=1e-8, equal_nan=True):
+    # Another kind of device sums in another order, which shows where a model works in float32.
+    slack = 1e-8 if parcel.backend == jax.default_backend() else 1e-5
+    if not np.allclose(_heights(model), parcel.heights, rtol=slack, atol=slack, equal_nan=True):
         raise RuntimeError(
             "The model's density is not the same in this worker, as when a module that it imports was edited after "
             "the run began. Start the run, and its workers, again."

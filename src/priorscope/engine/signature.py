@@ -3,36 +3,72 @@
 import hashlib
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from priorscope import __version__
+from priorscope.core.blocks import Conditional
 from priorscope.core.model import Model
 from priorscope.engine.methods import Plan
 
 _ADDRESS = re.compile(r"0x[0-9a-f]+")
 
 
+@cache
+def code_version() -> str:
+    """The version, with a hash of the source, since a copy from a repository changes between releases."""
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    digest = hashlib.sha256("".join(path.read_text("utf-8") for path in sources).encode())
+    return f"{__version__}+{digest.hexdigest()[:8]}"
+
+
 def signature(plan: Plan) -> str:
     """The model enters as its traced program, so a change to any code or number that it uses is seen."""
     model, digest = plan.model, hashlib.sha256()
-    request = (__version__, plan.question, plan.ladder, plan.estimator, plan.chains, plan.draws, model.space.labels)
-    digest.update(repr(request).encode())
-    program = jax.make_jaxpr(lambda *point: _everything(model, *point))(*model.origin)
-    for token in _tokens((program, jax.tree.leaves(model.data))):
+    request = (code_version(), plan.question, plan.ladder, plan.estimator, plan.chains, plan.draws)
+    names = (model.space.labels, list(model.quantities), [(type(block), block.names) for block in model.blocks])
+    digest.update(repr((request, names)).encode())
+    numbers = (model.definition.start, model.space.low, model.space.high, jax.tree.leaves(model.data))
+    program = list(_tokens(jax.make_jaxpr(partial(_everything, model))(*model.origin)))
+    for token in (*program, *_tokens(numbers), *_tokens(list(_untraced(model, program)))):
         digest.update(token)
     return digest.hexdigest()[:32]
 
 
 def _everything(model: Model, z: jax.Array, hypers: Any, data: Any) -> Any:
-    density, swept = model.density, None
+    density, key = model.density, jax.random.key(0)
+    steps = [block.draw(density, key, z, hypers, data) for block in model.blocks if isinstance(block, Conditional)]
     if density.estimated and (gibbs := density.gibbs):
         # Such a likelihood is nowhere but in the sampler.
-        noise = jax.tree.map(lambda array: array[0, 0], gibbs.noise(jax.random.key(0), (1, 1), hypers, data))
-        swept = gibbs.sweep(gibbs.start(jax.numpy.zeros((), int), hypers, data), noise, hypers, data)
-    return density.prior_and_likelihood(z, hypers, data), model.values(z, hypers, data), swept
+        noise = jax.tree.map(lambda array: array[0, 0], gibbs.noise(key, (1, 1), hypers, data))
+        steps.append(gibbs.sweep(gibbs.start(jnp.zeros((), int), hypers, data), noise, hypers, data))
+    return density.prior_and_likelihood(z, hypers, data), model.values(z, hypers, data), steps
+
+
+def _untraced(model: Model, program: list[bytes]) -> Iterator[Any]:
+    """What stands for the Python functions that a program only names: derivative rules, and callbacks."""
+    z, hypers, data = model.origin
+
+    def values(*point: Any) -> jax.Array:
+        return sum(map(jnp.sum, model.values(*point).values()), jnp.zeros(()))
+
+    for fn in (model.density.log_posterior, values) if model.derived else (model.density.log_posterior,):
+        if b"'custom_jvp_call'" in program or b"'custom_vjp_call'" in program:
+            with suppress(ValueError, TypeError, NotImplementedError):  # it may have no gradient
+                yield jax.make_jaxpr(jax.grad(fn, (0, 1)))(z, hypers, data)
+        if b"'pure_callback'" in program:
+            yield [f"{fn(point, hypers, data):.9e}" for point in probes(z)]
+
+
+def probes(start: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Where to compare densities. The start is often a point of symmetry, at which a change would not show."""
+    return start, start + 0.01 * np.cos(np.arange(start.size))
 
 
 def _tokens(value: Any) -> Iterator[bytes]:
@@ -59,7 +95,7 @@ def _program_tokens(program: Any) -> Iterator[bytes]:
         return [variable.val if hasattr(variable, "val") else f"%{numbers[variable]}" for variable in variables]
 
     for equation in program.eqns:
-        # Rules for derivatives are Python functions, whose names tell where they were defined and nothing more.
+        # Rules and callbacks are Python functions, whose names tell where they were defined and nothing more.
         params = [item for item in sorted(equation.params.items()) if not _is_rule(item[1])]
         yield from _tokens((equation.primitive.name, operands(equation.invars), params))
         numbers.update({variable: at for at, variable in enumerate(equation.outvars, len(numbers))})

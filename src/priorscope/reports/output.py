@@ -15,6 +15,7 @@ PAGE, APPENDIX, MANIFEST = "report.html", "appendix.tex", ".priorscope-report"
 TABLES, FIGURES, CSV, CLAIMS, RESULTS = FOLDERS = ("tables", "figures", "csv", "claims", "results")
 
 _STAGING, _LOCK = ".priorscope-staging-", ".priorscope-lock"
+_LOCK_SECONDS = 120
 # The manifest decides what a rerun deletes, so a line counts only if it names a file that a report could write.
 _MANIFEST_LINE = re.compile(
     rf"^([0-9a-f]{{64}})  ({re.escape(PAGE)}|{re.escape(APPENDIX)}|(?:{'|'.join(FOLDERS)})/[a-z0-9-]+\.[a-z]+)$",
@@ -42,12 +43,16 @@ def publish(built: Path, folder: Path) -> None:
     """Replace the report in ``folder`` by the files under ``built``: all of them or, on an error, none."""
     fresh = {path.relative_to(built).as_posix(): _digest(path) for path in sorted(built.rglob("*")) if path.is_file()}
     folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / _LOCK):  # two runs on one folder take turns
-        try:
-            _replace(built, folder, fresh)
-        finally:
-            with suppress(OSError):
-                (folder / _LOCK).unlink()
+    # Two runs on one folder take turns. But a cluster's file system may have no locks, and that must not cost a report.
+    lock = FileLock(folder / _LOCK)
+    with suppress(OSError, NotImplementedError):
+        lock.acquire(_LOCK_SECONDS)
+    try:
+        _replace(built, folder, fresh)
+    finally:
+        with suppress(OSError):
+            (folder / _LOCK).unlink()
+        lock.release()
 
 
 def _replace(built: Path, folder: Path, fresh: dict[str, str]) -> None:
