@@ -1,11 +1,13 @@
 """Runs that are stopped and resumed."""
 
 import errno
+import os
 import subprocess
 import sys
 import threading
 import time
 import warnings
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +23,7 @@ from priorscope.engine import checkpoint
 from priorscope.engine.question import Question
 from priorscope.engine.run import make_plan
 from priorscope.engine.signature import signature
+from priorscope.reports import output
 
 MEANS = {"m": [*np.linspace(-3, 3, 20), np.nan, 0.5, 0.5]}
 
@@ -145,6 +148,23 @@ def test_the_signature_follows_python_that_the_program_only_names(link):
     assert stamp(pair(link(1.0))) == stamp(pair(link(1.0))) != stamp(pair(link(2.0)))
 
 
+STAMPS = """
+import zoo, test_checkpoint as this
+for model in (zoo.windsor(), zoo.demand(), zoo.eight_schools().with_powers(), this.pair(this.with_backward_rule(1.0))):
+    print(this.stamp(model))
+"""
+
+
+@pytest.mark.slow
+def test_the_signature_is_the_same_in_another_process():
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parent), *sys.path])}
+    one, other = (
+        subprocess.check_output([sys.executable, "-c", STAMPS], env=environment | {"PYTHONHASHSEED": seed})
+        for seed in "12"
+    )
+    assert one == other
+
+
 @pytest.mark.parametrize(
     "damage", [lambda raw: b"", lambda raw: raw[:-40], lambda raw: raw[:900] + b"\xff" * 99 + raw[999:]]
 )
@@ -239,3 +259,15 @@ def test_a_sweep_that_is_killed_ten_times_ends_with_the_same_result(tmp_path):
     xr.testing.assert_identical(ps.load(tmp_path / "resumed.nc").data, ps.load(tmp_path / "whole.nc").data)
     keys = np.concatenate([np.load(path)["keys"] for path in files(folder)])
     assert len(keys) == len(set(keys)) == 4000, "no stored fit is made twice"
+
+
+@pytest.mark.parametrize("error", [NotImplementedError, TimeoutError])
+def test_a_report_is_written_where_the_file_system_has_no_locks(tmp_path, monkeypatch, error):
+    def acquire(*_):
+        raise error
+
+    monkeypatch.setattr(output.FileLock, "acquire", acquire)
+    (tmp_path / "built").mkdir()
+    (tmp_path / "built" / output.PAGE).write_text("page")
+    output.publish(tmp_path / "built", tmp_path / "out")
+    assert (tmp_path / "out" / output.PAGE).read_text() == "page"

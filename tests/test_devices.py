@@ -100,6 +100,28 @@ def test_one_fit_that_runs_out_of_memory_says_so(monkeypatch):
         ps.sweep(zoo.normal_mean(), {"m": [0.0, 1.0]})
 
 
+STARVED = """
+import psutil, pytest, zoo, priorscope as ps
+from priorscope.core import memory
+from priorscope.engine import dispatch, run
+model, process = zoo.windsor(), psutil.Process()
+ps.fit(model)
+memory.free_bytes = dispatch.free_bytes = lambda device=None: 2**50
+process.rlimit(psutil.RLIMIT_AS, (process.memory_info().vms + 2**29,) * 2)
+pytest.raises(MemoryError, ps.fit, model, 10**7).match("One fit alone")
+plan = run.make_plan(model, run.Question(model.statistics()), draws=2**22)
+with run.engine(plan, seed=0, progress=False, title="") as running:
+    pytest.raises(MemoryError, running.evaluate, model.theta[None], run.Precision(1.0)).match("One fit alone")
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="psutil sets the limit only on Linux")
+def test_an_allocation_that_really_fails_is_an_error_and_no_hang():
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parent), *sys.path])}
+    subprocess.run([sys.executable, "-c", STARVED], check=True, env=environment, timeout=120)
+
+
 def test_what_is_too_large_for_the_machine_is_refused_with_its_size(monkeypatch):
     for module in (memory, dispatch):
         monkeypatch.setattr(module, "free_bytes", lambda device=None: 20_000)
@@ -107,6 +129,8 @@ def test_what_is_too_large_for_the_machine_is_refused_with_its_size(monkeypatch)
         ps.sweep(zoo.normal_mean(), {"m": np.zeros(10**6)}, "mean(theta)")
     with pytest.raises(ValueError, match=r"One fit would need .* GB of memory"):
         ps.sweep(zoo.normal_mean(), {"m": [0.0]}, "mean(theta)")
+    with pytest.raises(ValueError, match=r"These draws would need .* GB of memory"):
+        ps.fit(zoo.normal_mean())
 
 
 def test_a_control_groups_limit_counts(tmp_path, monkeypatch):

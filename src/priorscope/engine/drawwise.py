@@ -24,7 +24,7 @@ def quantities(model: Model, names: tuple[str, ...], z: Any) -> dict[str, np.nda
         return {name: values[name] for name in names}
 
     program = kept_program(model, ("values", names, model.derived), constrain)
-    values = jax.device_get(program(z, model.theta, model.data))
+    values = jax.block_until_ready(program(z, model.theta, model.data))
     return {name: np.array(values[name]) for name in names}
 
 

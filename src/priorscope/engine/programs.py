@@ -116,5 +116,6 @@ class Pipeline:
         stacked, outputs = self._stack(jobs)
         for stage, compiled in zip(self._stages, self._compiled, strict=True):
             outputs[stage.name] = compiled.result()(stacked, self._data, *(outputs[name] for name in stage.needs))
-        kept = jax.device_get(keep(outputs))
+        # Reading a CPU array whose memory could not be had would hang; waiting for it raises the error.
+        kept = jax.device_get(jax.block_until_ready(keep(outputs)))
         return jax.tree.map(lambda array: array[: len(jobs)] if self._stacked else array[None], kept)

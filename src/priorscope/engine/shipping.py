@@ -44,7 +44,9 @@ def pack(model: Model) -> Parcel:
             f"The model cannot be sent to the executor: {error}. Its functions must not hold open files, locks or "
             "connections."
         ) from None
-    return Parcel(pickled, _heights(model), tuple(map(os.path.abspath, sys.path)), code_version(), jax.default_backend())
+    return Parcel(
+        pickled, _heights(model), tuple(map(os.path.abspath, sys.path)), code_version(), jax.default_backend()
+    )
 
 
 def unpack(parcel: Parcel) -> Model:
