@@ -43,7 +43,8 @@ def signature(plan: Plan) -> str:
 
 def _everything(model: Model, z: jax.Array, hypers: Any, data: Any) -> Any:
     density, key = model.density, jax.random.key(0)
-    steps = [block.draw(density, key, z, hypers, data) for block in model.blocks if isinstance(block, Conditional)]
+    laws = [block for block in model.blocks if isinstance(block, Conditional)]
+    steps: list[Any] = [block.draw(density, key, z, hypers, data) for block in laws]
     if density.estimated and (gibbs := density.gibbs):
         # Such a likelihood is nowhere but in the sampler.
         noise = jax.tree.map(lambda array: array[0, 0], gibbs.noise(key, (1, 1), hypers, data))
@@ -53,17 +54,18 @@ def _everything(model: Model, z: jax.Array, hypers: Any, data: Any) -> Any:
 
 def _untraced(model: Model, program: list[bytes]) -> Iterator[Any]:
     """What stands for the Python functions that a program only names: derivative rules, and callbacks."""
-    z, hypers, data = model.origin
+    z, *rest = model.origin
 
     def values(*point: Any) -> jax.Array:
         return sum(map(jnp.sum, model.values(*point).values()), jnp.zeros(()))
 
-    for fn in (model.density.log_posterior, values) if model.derived else (model.density.log_posterior,):
+    functions: list[Any] = [model.density.log_posterior, *([values] if model.derived else [])]
+    for fn in functions:
         if b"'custom_jvp_call'" in program or b"'custom_vjp_call'" in program:
             with suppress(ValueError, TypeError, NotImplementedError):  # it may have no gradient
-                yield jax.make_jaxpr(jax.grad(fn, (0, 1)))(z, hypers, data)
+                yield jax.make_jaxpr(jax.grad(fn, (0, 1)))(z, *rest)
         if b"'pure_callback'" in program:
-            yield [f"{fn(point, hypers, data):.9e}" for point in probes(z)]
+            yield [f"{fn(point, *rest):.9e}" for point in probes(z)]
 
 
 def probes(start: np.ndarray) -> tuple[np.ndarray, ...]:
