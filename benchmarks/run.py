@@ -18,6 +18,7 @@ BENCHMARKS = {
     "B7": "long_sweep",
     "B8": "first_answer",
     "bma": "bma",
+    "choice": "choice",
     "features": "features",
     "flip": "flip",
     "lindley": "lindley",
@@ -26,6 +27,7 @@ BENCHMARKS = {
     "state-space": "state_space",
     "volatility": "volatility",
     "panel": "panel",
+    "multivariate": "multivariate",
     "flexible": "flexible",
 }
 

@@ -20,11 +20,13 @@ PAGES = [
     "docs/comparing.md",
     "docs/predicting.md",
     "docs/state-space.md",
+    "docs/choice.md",
     "docs/bma.md",
     "docs/dsge.md",
     "docs/volatility.md",
     "docs/tvp-var.md",
     "docs/panels.md",
+    "docs/multivariate.md",
     "docs/flexible.md",
 ]
 
