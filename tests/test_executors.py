@@ -7,6 +7,7 @@ import threading
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
+import numpyro.distributions as dist
 import pytest
 import xarray as xr
 import zoo
@@ -151,3 +152,19 @@ def test_a_study_of_a_users_files_runs_in_other_processes(tmp_path):
     (path,) = (tmp_path / "out" / "results").glob("*sweep*.nc")
     swept = ps.load(path).data
     zoo.assert_within(swept["value"][:, 0], [0.5, 1.0, 1.5], swept["mcse"][:, 0], rounding=1e-9)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda model: model.with_powers(),
+        lambda model: model.with_prediction(ps.datasets.windsor().head(2)),
+        lambda model: model.with_blocks(ps.Metropolis("beta")),
+        lambda model: ps.with_hyperprior(model, {"beta.scale[bedrooms]": dist.LogNormal(8.0, 1.0)}),
+    ],
+    ids=["powers", "prediction", "blocks", "hyperprior"],
+)
+def test_a_model_made_from_another_travels(wrap):
+    model = wrap(zoo.windsor())
+    assert shipping.unpack(shipping.pack(model)).quantities.keys() == model.quantities.keys()

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -175,10 +175,13 @@ def mixture(
     notes = mode_notes(problem, modes, y[rows], order)
     model.definition = replace(model.definition, notes=tuple(notes), reach=_REACH)
 
-    @cache
-    @one_blas_thread()
+    peaks: list[Any] = []  # a function under functools.cache could not be sent to an executor
+
     def peak() -> tuple[Any, bool]:
-        found = likelihood_peak(problem, modes)
+        if not peaks:
+            with one_blas_thread():
+                peaks.append(likelihood_peak(problem, modes))
+        found = peaks[0]
         return in_natural_units(layout, found, loc, scale, unit), found.settled
 
     model._peak = peak
