@@ -7,6 +7,7 @@ import threading
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
+import numpyro.distributions as dist
 import pytest
 import xarray as xr
 import zoo
@@ -60,6 +61,11 @@ def test_lost_tasks_are_sent_again_unless_their_fits_were_stored(tmp_path):
 def test_tasks_that_keep_failing_end_the_run_with_their_error():
     with ps.compute(executor=Unreliable(lambda _: "before")), pytest.raises(RuntimeError, match="the node went down"):
         ps.sweep(zoo.windsor(), SCALES)
+
+
+def test_the_workers_devices_are_not_asked_of_this_process():
+    with ps.compute(executor=Unreliable(print), devices=64):
+        assert ps.fit(zoo.windsor()).converged
 
 
 def test_a_model_that_cannot_travel_or_arrives_changed_is_refused():
@@ -146,3 +152,19 @@ def test_a_study_of_a_users_files_runs_in_other_processes(tmp_path):
     (path,) = (tmp_path / "out" / "results").glob("*sweep*.nc")
     swept = ps.load(path).data
     zoo.assert_within(swept["value"][:, 0], [0.5, 1.0, 1.5], swept["mcse"][:, 0], rounding=1e-9)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda model: model.with_powers(),
+        lambda model: model.with_prediction(ps.datasets.windsor().head(2)),
+        lambda model: model.with_blocks(ps.Metropolis("beta")),
+        lambda model: ps.with_hyperprior(model, {"beta.scale[bedrooms]": dist.LogNormal(8.0, 1.0)}),
+    ],
+    ids=["powers", "prediction", "blocks", "hyperprior"],
+)
+def test_a_model_made_from_another_travels(wrap):
+    model = wrap(zoo.windsor())
+    assert shipping.unpack(shipping.pack(model)).quantities.keys() == model.quantities.keys()
