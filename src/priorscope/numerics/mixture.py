@@ -42,7 +42,7 @@ class Mixture(NamedTuple):
         return jax.tree.map(lambda array: array[index], self.parts)
 
     def with_shadows(self, width: float, share: float) -> "Mixture":
-        """With a copy of each part, ``width`` times as wide. The copies have ``share`` of the weight, in equal parts."""
+        """With a copy of each part, ``width`` times as wide. The copies split ``share`` of the weight evenly."""
         (mean, root, inverse, log_det), count = self.parts, len(self.log_weights)
         wide = Gaussian(mean, width * root, inverse / width, log_det + mean.shape[-1] * math.log(width))
         log_weights = jnp.append(self.log_weights + math.log1p(-share), jnp.full(count, math.log(share / count)))
