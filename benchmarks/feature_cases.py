@@ -63,6 +63,24 @@ def households(random, rows):
     return shares.join(pd.DataFrame(np.exp(prices)).add_prefix("p")).assign(total=80 * np.exp(total))
 
 
+def shelves(random, rows):
+    """Long data: stores of ten weeks, in which each of four brands has a row four times in five."""
+    store, week, brand = np.indices((rows // 32, 10, 4)).reshape(3, -1)
+    price, own = random.normal(3, 0.5, len(store)), 0.5 * random.standard_normal((rows // 32, 2))[store]
+    noise = random.standard_normal(len(store)) + 0.7 * random.standard_normal(len(store) // 4).repeat(4)
+    y = 5 + 0.3 * brand - price + noise
+    frame = pd.DataFrame({"store": store, "week": week, "brand": np.array(list("abcd"))[brand], "price": price})
+    return frame.assign(y=y, grouped=y + own[:, 0] + own[:, 1] * (price - 3))[random.random(len(y)) < 0.8]
+
+
+def two_responses(random, rows):
+    """The survey, with a second binary response, and each continuous one absent from a fifth of the rows."""
+    frame, lot = survey(random, rows), random.integers(5, size=rows)
+    return frame.assign(
+        y=frame["y"].where(lot != 0), other=frame["other"].where(lot != 1), also=(frame["other"] > 0) * 1
+    )
+
+
 def economy(random, rows):
     """Three series in a New Keynesian model's units, whose volatility wanders; and a series for each latent state."""
     sds = np.exp(0.1 * persistent(random, (rows, 3), 0.95))
@@ -198,6 +216,14 @@ CASES = {
     "mixture": regression("clustered", "1", components=3),
     "bma": regression("y", " + ".join(f"x{at}" for at in range(14))),
     "sur": Case(survey, ROWS, {"formulas": [f"y ~ {TERMS}", "other ~ x0 + x3"]}),
+    "sur, absent": Case(two_responses, ROWS, {"formulas": [f"y ~ {TERMS}", "other ~ x0 + x3"], "missing": "absent"}),
+    "multivariate_regression": Case(
+        shelves, ROWS, {"formula": "y ~ C(brand) + price", "unit": ["store", "week"], "dimension": "brand"}
+    ),
+    "hierarchical_regression": Case(
+        shelves, (400, 6400), {"formula": "grouped ~ price", "unit": "store", "occasion": "week", "dimension": "brand"}
+    ),
+    "multivariate_probit": Case(two_responses, (400, 2000), {"formulas": ["chosen ~ x0 + x1", "also ~ x0 + x3"]}),
     "demand": Case(
         households,
         ROWS,

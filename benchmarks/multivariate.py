@@ -3,10 +3,13 @@
 The peers are R's bayesm, which takes only complete data, and NumPyro's NUTS. Rows of a missing peer are left out.
 """
 
+from functools import cache
+
 import absent_designs as designs
 import numpy as np
 from harness import in_process, show, timed
 from rates import has_r, measured, nuts_rate, one_core, our_rate, r_rate, rate_row
+from scipy import special
 
 NAMES = {"regression": ["beta", "Sigma"], "hierarchy": ["Theta", "Lambda", "Sigma"], "probit": ["beta", "correlation"]}
 
@@ -46,7 +49,33 @@ def build(kind, cases, size, patterns):
 
 
 def ours(kind, *sizes):
-    return our_rate(lambda: build(kind, *sizes), NAMES.get(kind, NAMES["regression"]))
+    make = cache(lambda: build(kind, *sizes))
+    yield from our_rate(make, NAMES.get(kind, NAMES["regression"]))
+    if kind == "probit":
+        yield under_bayesms_prior(make(), sizes[1])
+
+
+def under_bayesms_prior(model, size):
+    """Our probit's means and their errors, reweighted to the prior that bayesm's implies for identified parameters.
+
+    It has unscaled coefficients ~ Normal(0, 100), and a covariance ~ InverseWishart(df, df I) with df = size + 3.
+    """
+    import priorscope as ps
+
+    beta, upper = (ps.fit(model).draws["posterior"][name].values for name in NAMES["probit"])
+    matrix, df = np.zeros((*upper.shape[:2], size, size)), size + 3
+    matrix[..., *np.triu_indices(size, 1)] = upper
+    matrix += matrix.swapaxes(2, 3) + np.eye(size)
+    # Each outcome's variance is integrated out, on a grid of its logarithm.
+    own, log_variance = beta.reshape(*matrix.shape[:3], -1), np.linspace(-5, 7, 100)[:, None, None, None]
+    squares = df * np.diagonal(np.linalg.inv(matrix), axis1=2, axis2=3) / np.exp(log_variance)
+    squares += np.exp(log_variance) * np.sum(own**2, axis=-1) / 100
+    logs = special.logsumexp(((own.shape[-1] - df) * log_variance - squares) / 2, axis=0).sum(-1)
+    logs -= ((df + size + 1) / 2 + model.prior["correlation.concentration"] - 1) * np.linalg.slogdet(matrix)[1]
+    logs += np.sum(((beta - model.prior["beta.loc"]) / model.prior["beta.scale"]) ** 2, axis=-1) / 2
+    weights, draws = special.softmax(logs)[..., None], np.concatenate([beta, upper], axis=-1)
+    means = np.sum(weights * draws, axis=(0, 1))
+    return {"means": means.tolist(), "errors": measured([weights * weights.size * (draws - means)])["errors"]}
 
 
 def nuts(kind, *sizes):
@@ -91,9 +120,7 @@ def nuts(kind, *sizes):
         return nuts_rate(hierarchy, arguments, NAMES[kind], draws=400, warmup=150, dense_mass=False)
     parts = (columns[patterns.codes == code] for code in range(len(both)))
     products = np.stack([np.einsum("nda,neb->deab", part, part) for part in parts])
-    return nuts_rate(
-        regression, (products,), NAMES[kind], draws=4000 if size == 3 else 1000, warmup=300, dense_mass=False
-    )
+    return nuts_rate(regression, (products,), NAMES[kind], warmup=300, dense_mass=False)
 
 
 def bayesm(kind, cases, size, patterns):
@@ -110,12 +137,12 @@ def bayesm(kind, cases, size, patterns):
         prior = f"list(nu = {size + 2}, V = V)"
         call = f"rsurGibbs(list(regdata = eq), {prior}, list(R = 10000, nprint = 0))"
         return r_rate("bayesm", frame, call, "cbind(fit$betadraw, fit$Sigmadraw)[-(1:100), ]", setup)
-    # Its prior is on unidentified parameters, which are scaled afterwards. So the two posteriors differ a little.
+    # Its prior is on unidentified parameters, which are scaled afterwards.
     setup = (
         f"m <- {size}; y <- c(t(d[paste0('y', 1:m - 1)])); X <- matrix(0, length(y), 3 * m)\n"
         "for (j in 1:m) X[seq(j, length(y), m), 3 * j - 2:0] <- cbind(1, d[[paste0('x', j - 1)]], d$w)"
     )
-    call = f"rmvpGibbs(list(p = m, y = y, X = X), Mcmc = list(R = {20_000 if size == 3 else 4000}, nprint = 0))"
+    call = "rmvpGibbs(list(p = m, y = y, X = X), Mcmc = list(R = 10000, nprint = 0))"
     kept = (
         "t(sapply(201:nrow(fit$betadraw), function(i) { S <- matrix(fit$sigmadraw[i, ], m); "
         "c(fit$betadraw[i, ] / rep(sqrt(diag(S)), each = 3), cov2cor(S)[lower.tri(S)]) }))"
@@ -148,12 +175,9 @@ def sweeps(draws, *cases):
 def speed():
     cases = {
         "Simulation A": ("regression", 500, 3, 3),
-        "8 dimensions, 5,000 cases, 100 patterns": ("regression", 5000, 8, 100),
         "Hierarchy, 100 units": ("hierarchy", 100, 4, 10),
-        "Hierarchy, 500 units": ("hierarchy", 500, 4, 10),
         "Complete, 500 cases": ("sur", 500, 3, 1),
         "Probit, 3 outcomes, 300 rows": ("probit", 300, 3, 1),
-        "Probit, 6 outcomes, 1,000 rows": ("probit", 1000, 6, 1),
     }
     rows = []
     for title, case in cases.items():
@@ -170,7 +194,7 @@ def mixing():
     rows = []
     for title, draws, case in (
         ("Simulation A", 8192, ("regression", 500, 3)),
-        ("Hierarchy", 512, ("hierarchy", 500, 4)),
+        ("Hierarchy", 256, ("hierarchy", 500, 4)),
     ):
         found = in_process("multivariate", "sweeps", draws, (*case, 1), (*case, 3))["cases"]
         rows += [
@@ -182,7 +206,6 @@ def mixing():
 
 def growth():
     pairs = {
-        "Regression, 2,000 cases": (("regression", 2000, 10, 30), ("regression", 20_000, 10, 30)),
         "Regression, 30 patterns": (("regression", 20_000, 10, 30), ("regression", 20_000, 10, 300)),
         "Hierarchy, 200 units": (("hierarchy", 200, 4, 10), ("hierarchy", 2000, 4, 10)),
         "Probit, 1,000 rows": (("probit", 1000, 3, 1), ("probit", 10_000, 3, 1)),

@@ -132,3 +132,39 @@ def test_orange_juice_with_cells_deleted():
     # Deleting cells moves each estimate within its own error, and widens that a little.
     assert_within(part["mean"], whole["mean"], part["sd"], errors=2)
     assert 1.03 < (part["sd"] / whole["sd"]).median() < 1.2
+
+
+def one_way_means(y, prior):
+    """The posterior means of Theta, Lambda and Sigma for balanced units with one response, by quadrature."""
+    (units, occasions), logs = y.shape, np.linspace(-14, 12, 1500)
+    spread, sigma = np.exp(logs)[:, None], np.exp(logs)
+    loc, scale, of_mean = prior["Theta.loc"].item(), prior["Theta.scale"].item(), spread + sigma / occasions
+    heights = stats.norm.logpdf(y.mean(), loc, np.sqrt(scale**2 + of_mean / units))
+    heights -= ((units - 1) * np.log(of_mean) + units * y.mean(1).var() / of_mean) / 2
+    heights -= (units * (occasions - 1) * np.log(sigma) + y.size * y.var(1).mean() / sigma) / 2
+    for name, variance in (("Lambda", spread), ("Sigma", sigma)):
+        heights -= (prior[f"{name}.concentration"] * np.log(variance) + prior[f"{name}.scale_matrix"] / variance) / 2
+    theta = loc + (y.mean() - loc) * scale**2 / (scale**2 + of_mean / units)
+    return [np.sum(special.softmax(heights) * value) for value in (theta, spread, sigma)]
+
+
+CONFLICTS = {
+    "the data's mode": {"Theta.loc": 100.0, "Theta.scale": 12.0},
+    "Lambda takes the gap": {"Theta.loc": 100.0, "Theta.scale": 3.0},
+    "Sigma takes the gap": {"Theta.loc": 100.0, "Theta.scale": 1.0, "Lambda.concentration": 200.0},
+    "Sigma takes the units": {"Lambda.concentration": 100.0, "Lambda.scale_matrix": [[0.1]]},
+    "two modes": {"Theta.loc": 100.0, "Theta.scale": 8.8},
+}
+
+
+@slow
+@pytest.mark.parametrize("conflict", CONFLICTS)
+def test_a_hierarchy_in_conflict_finds_its_mode(conflict):
+    random = np.random.default_rng(0)
+    y = 5 * random.standard_normal((20, 1)) + 0.1 * random.standard_normal((20, 4))
+    rows = pd.DataFrame({"y": y.ravel(), "unit": np.arange(80) // 4, "occasion": np.arange(80) % 4, "brand": "a"})
+    model = ps.models.hierarchical_regression("y ~ 1", rows, **systems.KEYS, prior=CONFLICTS[conflict])
+    fit = ps.fit(model)
+    found = fit.summary().iloc[:3]
+    assert fit.converged
+    assert_within(found["mean"], one_way_means(y, model.prior), found["mcse_mean"])

@@ -148,6 +148,21 @@ def test_a_probit_takes_words_and_many_outcomes():
         ps.evidence(model)
 
 
+def test_a_noisy_dimension_does_not_widen_a_quiet_ones_prior():
+    random = np.random.default_rng(0)
+    x, noise = random.standard_normal((2, 2, 60))
+    frame = pd.DataFrame({"xa": x[0], "xb": x[1], "ya": x[0] + 1e4 * noise[0], "yb": x[1] + noise[1]})
+    model = ps.models.sur(FORMULAS[:2], frame, shared={"x": ["xa", "xb"]})
+    np.testing.assert_allclose(np.diag(model.prior["Sigma.scale_matrix"]), noise.var(1) * [1e8, 1], rtol=0.15)
+
+
+def test_a_dimension_with_one_row_borrows_the_others_variance():
+    rows = long_data({"ab": 30, "abc": 1})
+    for make in (regression, hierarchy):
+        near, far = (make(rows.assign(y=rows["y"] + level)).prior["Sigma.scale_matrix"] for level in (0, 1e4))
+        np.testing.assert_allclose(far, near, rtol=1e-6)
+
+
 ROWS = long_data()
 WIDE = wide(ROWS)
 
@@ -160,7 +175,15 @@ def hierarchy(rows=ROWS, formula="y ~ x", **options):
     return ps.models.hierarchical_regression(formula, rows, **(KEYS | options))
 
 
+def predict(new):
+    return ps.models.sur(FORMULAS, WIDE, missing="absent").outcomes(new)
+
+
 FAULTS = {
+    'with missing="absent"': lambda: ps.models.sur(FORMULAS, WIDE),
+    "but none at all in 2 row": lambda: predict(pd.concat([WIDE, WIDE.filter(like="x")[:2]])),
+    "no column 'xb'": lambda: predict(WIDE[["xa", "xc", "xd"]]),
+    "No equation has all its regressors in 1 row": lambda: predict(WIDE.filter(like="x").reindex([0, 1, -1])),
     "Duplicate rows: brand '.' appears again for occasion": lambda: regression(pd.concat([ROWS, ROWS[:1]])),
     "Duplicate rows: brand '.' appears again for unit-occasion": lambda: hierarchy(pd.concat([ROWS, ROWS[:1]])),
     "'d' is never observed": lambda: regression(ROWS.assign(y=ROWS["y"].where(ROWS["brand"] != "d"))),

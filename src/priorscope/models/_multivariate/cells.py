@@ -1,5 +1,6 @@
 """From wide or long data to cells: a response and its regressors for each case and dimension."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from priorscope.core.labels import Block, choose, coordinate_label, unknown
-from priorscope.models._frames import MAX_COEFFICIENTS, Equation, is_in_call, read_formula, row_names
+from priorscope.models._frames import MAX_COEFFICIENTS, Equation, is_in_call, read_formula, refuse_rows, row_names
 from priorscope.models._long import (
     MAX_DIMENSIONS,
     Layout,
@@ -67,6 +68,8 @@ def read_wide(formulas: Any, frame: pd.DataFrame, missing: str, shared: Any, rea
             raise ValueError(f"There are {len(formulas):,} equations; with absent ones the limit is {MAX_DIMENSIONS}.")
         present = np.array([_filled(frame, _response_columns(formula, frame)) for formula in formulas])
         require_observed(present.T, [str(each).partition("~")[0].strip() for each in formulas], "Drop its formula.")
+    else:
+        _refuse_empty_responses(formulas, frame)
     found = [reader(formula, _subset(frame, rows)) for formula, rows in zip(formulas, present, strict=True)]
     equations = [equation for equation, _ in found]
     responses = tuple(equation.response for equation in equations)
@@ -100,6 +103,13 @@ def read_wide(formulas: Any, frame: pd.DataFrame, missing: str, shared: Any, rea
     return Design(cells, responses, coefficients, equations, places, read)
 
 
+def _refuse_empty_responses(formulas: Sequence[str], frame: pd.DataFrame) -> None:
+    for formula in formulas:
+        for name in _response_columns(formula, frame):
+            remedy = 'Drop those rows, or keep their other equations with missing="absent".'
+            refuse_rows(~_filled(frame, [name]), frame, f"Column {name!r} is missing (NaN)", remedy)
+
+
 def _subset(frame: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
     return frame if rows.all() else frame[rows]
 
@@ -129,13 +139,23 @@ def _filled(frame: pd.DataFrame, columns: Sequence[str]) -> np.ndarray:
 
 def _present_in(new: pd.DataFrame, equations: Sequence[Equation]) -> np.ndarray:
     """The cells with a response; or, if there is none at all, those with all their regressors."""
-    for side in (0, 1):
-        present = np.array([_filled(new, list(map(str, each.specs[side].required_variables))) for each in equations])
-        if present.any():
-            return present
-    raise ValueError(
-        f"No row of the new data has all the regressors of any equation, such as {equations[0].formula!r}."
+    responses, regressors = (
+        [list(map(str, each.specs[side].required_variables)) for each in equations] for side in (0, 1)
     )
+    scored, possible = (np.array([_filled(new, names) for names in side]) for side in (responses, regressors))
+    if scored.any():
+        refuse_rows(
+            possible.any(0) & ~scored.any(0),
+            new,
+            "The new data have responses, but none at all",
+            "To predict those rows, drop the responses' columns; to score the others, drop those rows.",
+        )
+        return scored
+    for name in itertools.chain(*regressors):
+        if name not in new.columns:
+            raise ValueError(f"The new data have no column {name!r}. To leave its equations out, add it empty.")
+    refuse_rows(~possible.any(0), new, "No equation has all its regressors", "Drop or complete those rows.")
+    return possible
 
 
 def _tie(equations: Sequence[Equation], shared: Any) -> tuple[tuple[Any, ...], list[np.ndarray]]:

@@ -69,7 +69,7 @@ def hierarchical_regression(
     )
     population = Population(len(equation.terms), len(covariates.names))
 
-    origin, pooled = rough_fit(design.cells)
+    origin, pooled = rough_fit(design.cells, alike=True)
     centres = _centres(equation.x, layout) * centre
     shift, unshift = np.eye(len(origin)) - centres, np.eye(len(origin)) + centres
     columns = np.column_stack([equation.x @ shift, equation.y - equation.x @ origin])

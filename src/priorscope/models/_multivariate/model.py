@@ -20,6 +20,9 @@ from priorscope.models._multivariate.rows import NORMAL_LAW, cell_outcomes
 from priorscope.models._panel.density import finish
 from priorscope.models._system import Prior, System
 
+_PERFECT = 1e-20  # a smaller share of the response's squares is rounding error
+_ENOUGH_FREEDOM = 3
+
 
 def sur(
     formulas: Sequence[str],
@@ -74,24 +77,44 @@ def multivariate_regression(
         Changes to the default prior, as for ``Model.with_prior``.
     """
     design, _ = read_long(formula, as_frame(data), unit, None, dimension)
-    return _system_model(f"multivariate regression {formula} over {dimension}", design, prior)
+    return _system_model(f"multivariate regression {formula} over {dimension}", design, prior, alike=True)
 
 
-def rough_fit(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
-    """The least-squares coefficients, and each dimension's residual variance; its own where the fit is perfect."""
+def _own_variance(triangle: np.ndarray, y: np.ndarray) -> float:
+    """A dimension's residual variance with no coefficient shared, or NaN if too little is left to tell."""
+    x, response = triangle[:, :-1], triangle[:, -1]
+    x = x / np.where(x.any(0), np.linalg.norm(x, axis=0), 1.0)
+    beta, _, rank, _ = np.linalg.lstsq(x, response, rcond=1e-11)
+    squares, freedom = np.sum((response - x @ beta) ** 2), len(y) - rank
+    return squares / freedom if freedom >= _ENOUGH_FREEDOM and squares > _PERFECT * (y @ y) else np.nan
+
+
+def rough_fit(cells: Cells, *, alike: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """The weighted least-squares coefficients, and each dimension's residual variance.
+
+    Where the fit is perfect, that is the others' median if the dimensions are ``alike``, and else its response's own.
+    """
     size, slots, count = cells.loadings.shape
     responses, triangles = [y[rows] for y, rows in zip(cells.y, cells.present, strict=True)], []
     for x, y, rows in zip(cells.x, responses, cells.present, strict=True):
         triangle = np.linalg.qr(np.vstack([x[:, rows], y]).T, mode="r")
         triangles.append(np.pad(triangle, ((0, slots + 1 - len(triangle)), (0, 0))))
-    # Without weights the dimensions do not interact, so each may be rotated on its own.
+    # Without correlations the dimensions do not interact, so each may be rotated on its own.
     stacked = np.stack(triangles, axis=1)
     system = System(None, stacked[..., -1], np.einsum("rds,dsc->rdc", stacked[..., :-1], cells.loadings), 0.0)
-    beta = _system.least_squares(system)[0]
+
+    def filled(variances: np.ndarray) -> np.ndarray:
+        lacking = np.isnan(variances)
+        if alike and not lacking.all():
+            return np.where(lacking, np.nanmedian(variances), variances)
+        return np.where(lacking, [_system.spread(y) ** 2 for y in responses], variances)
+
+    # Unweighted, a noisy dimension would spoil a shared coefficient, and so a quiet one's residuals.
+    beta = _system.least_squares(system, np.diag(filled(np.array(list(map(_own_variance, triangles, responses))))))[0]
     freedoms = cells.present.sum(1) - count / size
     variances = np.diag(_system.cross_products(system, beta)) / freedoms.clip(1.0)
-    perfect = (variances <= [1e-20 * np.mean(y**2) for y in responses]) | (freedoms < 1)
-    return beta, np.where(perfect, [_system.spread(y) ** 2 for y in responses], variances)
+    perfect = (variances <= [_PERFECT * np.mean(y**2) for y in responses]) | (freedoms < 1)
+    return beta, filled(np.where(perfect, np.nan, variances))
 
 
 def _compress(cells: Cells) -> System:
@@ -108,10 +131,10 @@ def _compress(cells: Cells) -> System:
     return _system.compress(cells.y.T, np.column_stack([cells.x[members[0]] for members in slots.values()]), loadings)
 
 
-def _system_model(title: str, design: Design, prior: Mapping[str, Any] | None) -> Model:
+def _system_model(title: str, design: Design, prior: Mapping[str, Any] | None, *, alike: bool = False) -> Model:
     cells, sizes = design.cells, (len(design.coefficients), len(design.dimensions))
     _system.check_size(cells.x.shape[1], *sizes[::-1])
-    fitted, variances = rough_fit(cells)
+    fitted, variances = rough_fit(cells, alike=alike)
     beta, sigma = Block("beta", (design.coefficients,)), Block("Sigma", (design.dimensions,) * 2, "symmetric")
     loc, scale = design.coefficient_prior(lambda equation: _system.default_coefficient_prior(equation.y, equation.x))
     complete = cells.present.all()

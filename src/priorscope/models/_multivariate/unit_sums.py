@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.custom_batching import sequential_vmap
 from scipy import sparse
 
 from priorscope.core.labels import Block
@@ -31,6 +32,12 @@ class Summed(NamedTuple):
         distinct = jnp.tensordot(precisions.ravel()[self.entries], self.values, 1)
         return distinct[Block("", (columns, columns), "symmetric").slots]
 
+    def residual_products(self, weights: jax.Array, precisions: jax.Array) -> jax.Array:
+        """Each pattern's cross-products of the residuals, which are the columns times their unit's ``weights``."""
+        transposed = jax.linear_transpose(lambda precisions: self.grams(precisions, weights.shape[1]), precisions)
+        (products,) = transposed(weights[:, None] * weights)
+        return (products + products.swapaxes(0, 1)) / 2
+
 
 class Tiled(NamedTuple):
     """For many patterns: the cases themselves, in tiles of equal length that each belong to one unit."""
@@ -44,9 +51,22 @@ class Tiled(NamedTuple):
         return self.values.size * sum(self.values.shape[2:])
 
     def grams(self, precisions: jax.Array, units: int) -> jax.Array:
-        weighed = jnp.moveaxis(precisions, -1, 0)[self.codes] @ self.values
-        tiles = jnp.einsum("tnda,tndb->tab", self.values, weighed)
+        tiles = _tile_grams(jnp.moveaxis(precisions, -1, 0), self.codes, self.values)
         return jnp.moveaxis(jax.ops.segment_sum(tiles, self.owners, units, indices_are_sorted=True), 0, -1)
+
+    def residual_products(self, weights: jax.Array, precisions: jax.Array) -> jax.Array:
+        residuals = jnp.einsum("tnda,at->tnd", self.values, weights[:, self.owners])
+        products = jax.ops.segment_sum(residuals[..., None] * residuals[:, :, None], self.codes, precisions.shape[-1])
+        return jnp.moveaxis(products, 0, -1)
+
+
+def _weighted(precisions: jax.Array, codes: Any, values: Any) -> jax.Array:
+    return jnp.einsum("tnda,tndb->tab", values, precisions[codes] @ values)
+
+
+# Several chains at once leave the cache, and take three times as long as in turn. That form has no transpose.
+_tile_grams = jax.custom_jvp(sequential_vmap(_weighted))
+_tile_grams.defjvps(lambda tangent, _, precisions, codes, values: _weighted(tangent, codes, values), None, None)
 
 
 UnitSums: TypeAlias = Summed | Tiled
@@ -85,10 +105,3 @@ def _tiled(columns: np.ndarray, owners: np.ndarray, codes: np.ndarray) -> Tiled:
         return padded.reshape(-1, length, *array.shape[1:])
 
     return Tiled(tiled(codes), np.arange(len(sizes)).repeat(counts), tiled(columns))
-
-
-def residual_products(sums: UnitSums, weights: jax.Array, precisions: jax.Array) -> jax.Array:
-    """Each pattern's cross-products of the residuals, which are the columns times their unit's ``weights``."""
-    transposed = jax.linear_transpose(lambda precisions: sums.grams(precisions, weights.shape[1]), precisions)
-    (products,) = transposed(weights[:, None] * weights)
-    return (products + products.swapaxes(0, 1)) / 2

@@ -1,6 +1,6 @@
 """The hierarchical regression's density and sampler. The units' coefficients are integrated out of the density."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -18,7 +18,7 @@ from priorscope.models._multivariate.covariance import (
     update_covariance,
 )
 from priorscope.models._multivariate.interweaving import interweave, interweaving_noise
-from priorscope.models._multivariate.unit_sums import UnitSums, residual_products
+from priorscope.models._multivariate.unit_sums import UnitSums
 from priorscope.models._panel.density import MarginalDensity
 from priorscope.models._panel.effects import InverseWishart
 from priorscope.models._panel.stacks import diagonals, times, transposed_times, whiteners
@@ -51,7 +51,7 @@ class Units(NamedTuple):
     def repeats(self) -> int:
         """Imputation is what slows Sigma, so a sweep repeats it for as long as that costs less than the rest."""
         (size, patterns), rows = self.absence.present.shape, len(self.absence.codes)
-        cost = 5 * rows * size**2 + 10_000 * (2 + len(self.rare.pairs))
+        cost = rows * size * (100 + 5 * size) + 5 * patterns * size**3 + 10_000 * (2 + len(self.rare.pairs))
         return 1 if patterns == 1 else int(np.clip(self.sums.work // cost, 2, 12))
 
     def means(self, theta: jax.Array) -> jax.Array:
@@ -127,11 +127,16 @@ def _gibbs(population: Population, errors: InverseWishart) -> Gibbs:
     mean_part, spread_part = Coefficients(population.terms * population.covariates), population.covariance
 
     def start(chain: jax.Array, hypers: Arrays, data: Units) -> Any:
-        # Odd chains begin at the prior's mean, with a Lambda that reaches the data; a conflict has a mode there.
-        gap = (chain % 2) * (hypers["Theta.loc"] - data.start["Theta"])
-        moved = data.unshift @ gap @ data.z.T
-        wide = data.start["Lambda"] + jnp.diag(jnp.mean(moved**2, axis=1))
-        return jnp.zeros((), int), data.start | {"Theta": data.start["Theta"] + gap, "Lambda": wide}
+        # A conflict has up to four modes: Theta is near the data or its prior, and Lambda or Sigma takes up the rest.
+        gap, absence = (chain % 2) * (hypers["Theta.loc"] - data.start["Theta"]), data.absence
+        theta, moved = data.start["Theta"] + gap, data.unshift @ gap @ data.z.T
+        apart = {"Lambda": data.start["Lambda"] + jnp.diag(jnp.mean(moved**2, axis=1)), "Sigma": data.start["Sigma"]}
+        precisions = pattern_precisions(data.start["Sigma"], absence.present)[0]
+        squares = jnp.diag(data.sums.residual_products(_weights(data.means(theta)), precisions).sum(-1))
+        (df, scale_matrix), (spread_df, spread_matrix) = errors.prior(hypers), spread_part.prior(hypers)
+        variances = (jnp.diag(scale_matrix) + squares) / (df + absence.present @ absence.counts)
+        alike = {"Lambda": spread_matrix / spread_df, "Sigma": jnp.diag(variances)}
+        return jnp.zeros((), int), {"Theta": theta} | jax.tree.map(partial(jnp.where, chain % 4 < 2), apart, alike)
 
     def noise(key: jax.Array, sweeps: tuple[int, ...], hypers: Arrays, data: Units) -> Any:
         keys = jax.random.split(key, 4)
@@ -168,7 +173,7 @@ def _gibbs(population: Population, errors: InverseWishart) -> Gibbs:
         spread = spread_part.update(departures @ departures.T, bartlett, hypers)
         departures, spread = interweave(departures, spread, grams[:-1, :-1], pulls, spread_part.prior(hypers), weaving)
 
-        products = residual_products(data.sums, _weights(means + departures), precisions)
+        products = data.sums.residual_products(_weights(means + departures), precisions)
         residuals = roots(products, absence.row_codes, data.pivots)
 
         def draw_sigma(sigma: jax.Array, noise: Any) -> tuple[jax.Array, None]:
