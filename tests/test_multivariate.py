@@ -161,6 +161,7 @@ def test_a_dimension_with_one_row_borrows_the_others_variance():
     for make in (regression, hierarchy):
         near, far = (make(rows.assign(y=rows["y"] + level)).prior["Sigma.scale_matrix"] for level in (0, 1e4))
         np.testing.assert_allclose(far, near, rtol=1e-6)
+        assert "Seen only once or twice: 'c'." in repr(make(rows))
 
 
 ROWS = long_data()

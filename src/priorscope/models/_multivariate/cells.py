@@ -20,6 +20,7 @@ from priorscope.models._long import (
 )
 
 MISSING = ("raise", "absent")
+_SCARCE = 3  # a dimension with fewer cases may be a slip of the pen
 
 
 class Cells(NamedTuple):
@@ -246,7 +247,11 @@ def _long_cells(response: str, index: pd.Index, layout: Layout, y: np.ndarray | 
 def absence_notes(design: Design) -> list[str]:
     present = design.cells.present
     empty = np.count_nonzero(~present.any(0))
+    counts = present.sum(1)
+    scarce = [repr(design.dimensions[at]) for at in np.flatnonzero(counts < min(_SCARCE, counts.max()))]
     return [
+        *[f"Seen only once or twice: {', '.join(scarce)}. Check the spelling; else the prior decides that variance."]
+        * bool(scarce),
         *unseen_pairs_notes(present.T, design.dimensions),
         *[f"{empty:,} row(s) have no response at all, and add nothing."] * bool(empty),
     ]

@@ -55,9 +55,9 @@ class Tiled(NamedTuple):
         return jnp.moveaxis(jax.ops.segment_sum(tiles, self.owners, units, indices_are_sorted=True), 0, -1)
 
     def residual_products(self, weights: jax.Array, precisions: jax.Array) -> jax.Array:
-        residuals = jnp.einsum("tnda,at->tnd", self.values, weights[:, self.owners])
-        products = jax.ops.segment_sum(residuals[..., None] * residuals[:, :, None], self.codes, precisions.shape[-1])
-        return jnp.moveaxis(products, 0, -1)
+        residuals = jnp.einsum("tnda,at->tnd", self.values, weights[:, self.owners]).reshape(self.codes.size, -1)
+        products = residuals[:, None] * residuals[..., None]
+        return jnp.moveaxis(jax.ops.segment_sum(products, self.codes.ravel(), precisions.shape[-1]), 0, -1)
 
 
 def _weighted(precisions: jax.Array, codes: Any, values: Any) -> jax.Array:
