@@ -11,7 +11,7 @@ from zoo import assert_within
 
 import priorscope as ps
 from priorscope.models._multivariate import model as assembly
-from priorscope.models._multivariate import pooled
+from priorscope.models._multivariate import pooled, unit_sums
 from priorscope.models._multivariate.cells import read_wide
 
 slow = pytest.mark.slow
@@ -168,3 +168,14 @@ def test_a_hierarchy_in_conflict_finds_its_mode(conflict):
     found = fit.summary().iloc[:3]
     assert fit.converged
     assert_within(found["mean"], one_way_means(y, model.prior), found["mcse_mean"])
+
+
+@slow
+def test_a_hierarchy_gives_one_answer_by_pattern_and_by_case(monkeypatch):
+    by_pattern = systems.hierarchy()
+    monkeypatch.setattr(unit_sums, "MAX_SUMS", 0)
+    by_case = systems.hierarchy_in_units(1.0)
+    assert type(by_case.data.sums) is not type(by_pattern.data.sums)
+    one, other = (ps.sensitivity(model).data for model in (by_pattern, by_case))
+    for name, error in (("value", "mcse"), ("jacobian", "jacobian_mcse")):
+        assert_within(one[name], other[name].values, np.hypot(one[error], other[error]), errors=4.5)
