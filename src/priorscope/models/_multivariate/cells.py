@@ -146,7 +146,7 @@ def _present_in(new: pd.DataFrame, equations: Sequence[Equation]) -> np.ndarray:
     scored, possible = (np.array([_filled(new, names) for names in side]) for side in (responses, regressors))
     if scored.any():
         refuse_rows(
-            possible.any(0) & ~scored.any(0),
+            np.asarray(possible.any(0) & ~scored.any(0)),
             new,
             "The new data have responses, but none at all",
             "To predict those rows, drop the responses' columns; to score the others, drop those rows.",
@@ -155,7 +155,7 @@ def _present_in(new: pd.DataFrame, equations: Sequence[Equation]) -> np.ndarray:
     for name in itertools.chain(*regressors):
         if name not in new.columns:
             raise ValueError(f"The new data have no column {name!r}. To leave its equations out, add it empty.")
-    refuse_rows(~possible.any(0), new, "No equation has all its regressors", "Drop or complete those rows.")
+    refuse_rows(possible.sum(0) == 0, new, "No equation has all its regressors", "Drop or complete those rows.")
     return possible
 
 
