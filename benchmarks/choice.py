@@ -2,11 +2,12 @@
 
 Each side is judged on the identified quantities: the coefficients and the differences' variances, on our scale. The
 inverse Wisharts are the same. Each peer puts its weak normal prior on another scale, which tilts the variances,
-so with few tasks the gaps between the means are not Monte Carlo error alone.
+so our draws are weighted to its prior before the means are compared.
 """
 
+import numpy as np
 from harness import in_process, show, timed
-from rates import has_r, one_core, our_rate, r_rate, rate_row
+from rates import has_r, measured, one_core, r_rate, rate_row
 
 SETUP = """m <- {size} - 1; n <- nrow(d) / {size}; y <- d$brand[d$chosen == 1] + 1; S <- (diag(m) + 1) / 2
 wide <- function(name) matrix(d[[name]], n, byrow = TRUE); quality <- wide("quality"); price <- wide("price")
@@ -44,10 +45,37 @@ def ours(tasks, size):
     import priorscope as ps
 
     formula = f"chosen ~ C(brand, contr.treatment({size - 1})) + quality + price"
-    yield from our_rate(
-        lambda: ps.models.multinomial_probit(formula, data(tasks, size), "task", "brand"),
-        ("beta", "difference_variance"),
-    )
+    model = ps.models.multinomial_probit(formula, data(tasks, size), "task", "brand")
+    ps.fit(model)
+    yield {}
+    warm, fit = timed(lambda: ps.fit(model, seed=1))
+    assert fit.converged
+    beta, variances, sigma = (fit.draws["posterior"][name].values for name in ("beta", "difference_variance", "Sigma"))
+    series, found = np.concatenate([beta, variances], axis=-1), {}
+    for package, weights in peer_weights(beta, sigma, model.prior["beta.scale"]).items():
+        weights = (weights / weights.mean())[..., None]
+        means = (weights * series).mean((0, 1))
+        found[package] = {"means": means.tolist(), "errors": measured([weights * (series - means)])["errors"]}
+    yield {"warm": warm, **measured([series]), **found}
+
+
+def peer_weights(beta, sigma, scale):
+    """Each peer's prior over ours. Its coefficients are ours times a factor, and have one sd."""
+    from scipy.stats import norm
+
+    m = sigma.shape[-1] - 1
+    contrasts = np.eye(m + 1)[:m] - np.eye(m + 1)[m]
+    covariance = contrasts @ sigma @ contrasts.T
+    # MNP fixes the trace. In bayesm the scale is free, and given the rest its square is inverse gamma.
+    rate = (m + 3) / 2 * np.einsum("ij,...ji", np.eye(m) + 1, np.linalg.inv(covariance))
+    squares = {
+        "bayesm": (rate / np.random.default_rng(0).chisquare(m * (m + 3), (64, *rate.shape)), 10),
+        "MNP": (m / np.einsum("...ii", covariance)[None], 5),
+    }
+    return {
+        package: np.prod(norm.pdf(beta, 0, sd / np.sqrt(square)[..., None]) / norm.pdf(beta, 0, scale), -1).mean(0)
+        for package, (square, sd) in squares.items()
+    }
 
 
 def sweeps(units):
@@ -58,6 +86,7 @@ def sweeps(units):
     import priorscope as ps
     from priorscope.core.runtime import compiler_options, float64, one_blas_thread
     from priorscope.numerics.gibbs import sample_gibbs
+    from priorscope.numerics.lapack import without_split_batches
 
     model = ps.models.multinomial_probit("chosen ~ quality + price", data(10, 3, units), "task", "brand", unit="id")
 
@@ -66,7 +95,7 @@ def sweeps(units):
 
     with float64(), one_blas_thread():
         arguments = (jax.random.key(0), *model.origin[1:])
-        program = jax.jit(sample).lower(*arguments).compile(compiler_options(hot=True))
+        program = jax.jit(without_split_batches(sample)).lower(*arguments).compile(compiler_options(hot=True))
         yield {"warm": timed(lambda: jax.block_until_ready(program(*arguments)))[0]}
 
 
@@ -78,7 +107,7 @@ def against_r():
             if has_r(package):
                 setup = SETUP.format(size=size) + more
                 peer = r_rate(package, data(tasks, size), call.format(draws=draws), kept, setup)
-                rows.append(rate_row(case, own, package, peer))
+                rows.append(rate_row(case, own | own[package], package, peer))
             else:
                 rows.append({"Model": case, "priorscope": own["ess"] / own["warm"]})
     show("B5, multinomial probit, one core", rows)

@@ -80,6 +80,18 @@ def economy(random, rows):
     )
 
 
+def shoppers(random, rows):
+    """Ten tasks a person, each among three brands of which two are close substitutes."""
+    person, task, brand = np.indices((rows // 30, 10, 3)).reshape(3, -1)
+    quality, price, noise = random.standard_normal((3, len(brand)))
+    tastes = [0.6, -0.8] + 0.3 * random.standard_normal((rows // 30, 2))
+    noise += (brand < 2) * random.standard_normal(len(brand) // 3).repeat(3)
+    utility = (tastes[person, 0] * quality + tastes[person, 1] * price + noise).reshape(-1, 3)
+    chosen = (utility == utility.max(1, keepdims=True)).ravel() * 1
+    columns = {"person": person, "task": task, "brand": np.array(["ash", "birch", "cedar"])[brand]}
+    return pd.DataFrame(columns | {"quality": quality, "price": 20 + 4 * price, "chosen": chosen})
+
+
 def exponential_growth(data):
     import jax.numpy as jnp
 
@@ -177,6 +189,7 @@ def regression(response, terms=TERMS, **arguments):
     return Case(survey, ROWS, {"formula": f"{response} ~ {terms}", **arguments})
 
 
+CHOICE = {"formula": "chosen ~ quality + price", "alternative": "brand"}
 MACRO = ["growth", "inflation", "rate"]
 CASES = {
     "linear": regression("y")._replace(every_verb=True),
@@ -189,6 +202,8 @@ CASES = {
     "probit": regression("chosen"),
     "logit": regression("chosen"),
     "ordered_probit": regression("grade"),
+    "multinomial_probit": Case(shoppers, (600, 6000), CHOICE | {"task": ["person", "task"]}),
+    "multinomial_probit, hierarchical": Case(shoppers, (600, 3000), CHOICE | {"task": "task", "unit": "person"}),
     "tobit": regression("spent"),
     "quantile_regression": regression("wild", quantiles=0.25),
     "panel": regression("grouped", group="group"),

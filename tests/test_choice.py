@@ -15,6 +15,9 @@ from zoo import assert_within
 import priorscope as ps
 from priorscope.core.runtime import once
 from priorscope.engine.drawwise import apply_law
+from priorscope.models._choice.reading import Reader
+from priorscope.study.prepare import build_subject
+from priorscope.study.schema import make_study
 
 slow = pytest.mark.slow
 SMALL = simulate(12)
@@ -75,6 +78,41 @@ def test_equal_ways_to_write_the_data_give_one_model():
     ):
         np.testing.assert_allclose(model.theta, reference.theta)
         jax.tree.map(np.testing.assert_allclose, model.data.sets, reference.data.sets)
+
+
+@pytest.mark.parametrize(("size", "none"), [(25, None), (3, True)])
+def test_marks_are_not_taken_for_the_names_of_alternatives_numbered_from_zero(size, none):
+    """Nearly all rows are 0 in large sets, or where most buy nothing."""
+    task, alternative = np.indices((40, size)).reshape(2, -1)
+    chosen = (alternative == task % size) & ((task < 3) | (none is None))
+    frame = pd.DataFrame({"id": 0, "task": task, "brand": alternative, "price": np.sin(task * alternative)})
+    reader = Reader("chosen ~ price", ["task"], "brand", None, "brand", [], none, repeats=False, alike=True)
+    assert not reader.learn(frame.assign(chosen=chosen * 1)).by_name
+    assert reader.learn(frame.assign(chosen=task % 2)).by_name
+
+
+def test_a_study_takes_empty_rows_of_none_among_numbered_alternatives(tmp_path):
+    frame = simulate(20, 2, 2, none=True)
+    nothing = frame.groupby(["id", "task"], as_index=False)["chosen"].sum().eval("chosen = 1 - chosen")
+    frame = pd.concat([frame, nothing.assign(position="none")], ignore_index=True)
+    section = {"formula": "chosen ~ quality + price", "task": ["id", "task"], "alternative": "position", "none": "none"}
+    settings = {"data": {"file": "choices.csv"}, "model": {"name": "multinomial_probit", **section}}
+
+    def read(frame):
+        frame.to_csv(tmp_path / "choices.csv", index=False)
+        return build_subject(make_study(tmp_path / "study.toml", settings)).model
+
+    expected = ps.models.multinomial_probit(data=frame, **section)
+    jax.tree.map(np.testing.assert_allclose, read(frame).data.sets, expected.data.sets)
+    with pytest.raises(ValueError, match="'price' is missing"):
+        read(frame.assign(price=frame["price"].mask(frame.index == 3)))
+
+
+def test_only_identical_errors_take_a_new_brand():
+    market = MARKET.assign(brand=["a", "new", "newer"], id=0, task=0)
+    assert (choices.pairs().outcomes(market).data.sets.patterns >= 0).all()
+    with pytest.raises(ValueError, match=r"Unknown value of 'brand': 'new'.* brand="):
+        model_of(SMALL).outcomes(market)
 
 
 def test_the_summary_names_what_the_sets_cannot_tell():
@@ -191,6 +229,28 @@ def test_partworths_and_holdout_scores_follow_from_the_draws():
         model.with_prior({"Theta.loc": 1}).holdout(held, fit)
     with pytest.raises(ValueError, match="Unknown value of 'brand': 'z'"):
         model.shares(MARKET.assign(brand="z"), fit)
+
+
+@slow
+def test_a_share_among_very_many_has_the_sd_that_it_has_alone():
+    """Many sets leave few points for each, whose noise must not pass for uncertainty."""
+    model = model_of(simulate(2000, 3, 3, none=True), errors="identical", none=True)
+    fit, sets = ps.fit(model, draws=100), simulate(1500, seed=1).drop(columns="id")
+    alone, among = model.shares(sets[:12], fit), model.shares(sets, fit)[:16]
+    np.testing.assert_allclose(among["sd"], alone["sd"], rtol=0.03)
+    assert_within(among["mean"], alone["mean"].values, among["mcse"].values, errors=1)
+
+
+@slow
+def test_the_default_check_finds_a_favoured_position():
+    frame = simulate(200)
+    frame["chosen"] = frame["chosen"].where(frame["task"] % 3 > 0, frame["position"] == 1).astype(int)
+    fit = ps.fit(model_of(frame, "chosen ~ C(brand) + quality + price", "position", brand="brand", errors="identical"))
+    table = ps.predictive_check(fit).summary()
+    assert table.loc["share(position=1)", "observed"] == pytest.approx(frame.query("position == 1")["chosen"].mean())
+    assert table.loc["share(position=1)", "extreme"]
+    assert not table.loc["share(brand=a)", "extreme"]
+    assert "lp" not in fit.draws["sample_stats"]
 
 
 @slow

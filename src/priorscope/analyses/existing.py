@@ -72,7 +72,8 @@ def existing_draws(fit: Any, model: Model | None, *, approximate: bool = False) 
 def _only_adds_quantities(model: Any, given: Given) -> bool:
     """Whether the draws are already known to be this model's, so that its likelihood need not check them."""
     same = isinstance(model, Model) and model.definition is given.model.definition
-    return same and np.array_equal(model.theta, given.model.theta) and given.method not in APPROXIMATIONS
+    same = same and model.data is given.model.data and np.array_equal(model.theta, given.model.theta)
+    return same and given.method not in APPROXIMATIONS
 
 
 def _from_mcmc(mcmc: MCMC) -> tuple[Mapping[str, Any], Any]:

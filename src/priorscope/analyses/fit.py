@@ -155,7 +155,10 @@ def fit(
     }
     data = record(model, seed, moments | diagnostics(source.run()), coords)
     lp, diverging = (np.array(array[:, :draws]) for array in (source.draws.log_density, source.draws.diverging))
-    groups = {"posterior": as_group(values, blocks), "sample_stats": as_group({"lp": lp, "diverging": diverging}, {})}
+    # Such a sampler never evaluates the likelihood, and its draws hold the log prior alone.
+    partial = source.method == "gibbs" and (model.density.costly or model.density.estimated)
+    stats = {"diverging": diverging} if partial else {"lp": lp, "diverging": diverging}
+    groups = {"posterior": as_group(values, blocks), "sample_stats": as_group(stats, {})}
     return Fit(data, xr.DataTree.from_dict(groups), source)
 
 

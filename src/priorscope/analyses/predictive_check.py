@@ -76,6 +76,8 @@ def _variables(outcomes: Outcomes, rows: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def _default_tests(outcomes: Outcomes, rows: np.ndarray) -> dict[str, np.ndarray]:
+    if outcomes.tests:
+        return outcomes.tests(rows)
     found = {}
     for name, values in _variables(outcomes, rows).items():
         found[f"mean({name})"] = mean = values.mean(1)
@@ -133,7 +135,7 @@ def predictive_check(
         As for ``sensitivity``.
     tests
         Functions by name, ``test(y)`` or ``test(y, parameters)``, which may use NumPy. ``y`` is the outcome, or a
-        dict if there are several. By default the mean, sd, skewness, kurtosis and extremes of each.
+        dict if there are several. By default the mean, sd, skewness, kurtosis and extremes of each; for choices, shares.
     prior
         Whether to draw the parameters from the prior.
     draws

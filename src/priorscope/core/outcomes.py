@@ -36,6 +36,8 @@ class Outcomes(NamedTuple):
     blocks: tuple[Block, ...]  # one per outcome variable, in the order of the vectors
     observed: np.ndarray | None  # None if the rows hold no outcomes, or the model does not say which they are
     dependent: bool = False  # whether each log term is given all the others, so that they do not sum to the likelihood
+    # A predictive check's default tests of (replicates, entries), where the outcomes' moments would say nothing.
+    tests: Callable[[np.ndarray], dict[str, np.ndarray]] | None = None
 
     def split(self, vectors: np.ndarray) -> dict[str, np.ndarray]:
         """Each outcome variable's array, from vectors along the last axis."""

@@ -96,7 +96,9 @@ def within_sample(
     loo, shapes = _smoothed(terms)
     refitted, refit_error = np.zeros(len(loo), bool), 0.0
     doubtful = np.flatnonzero(shapes > MAX_PARETO_K)
-    if 0 < len(doubtful) <= MAX_REFITS and model.density.size <= MAX_DENSE and not model.density.indicators:
+    # A general sampler would take minutes for each refit of a costly likelihood.
+    can_refit = model.density.size <= MAX_DENSE and not (model.density.indicators or model.density.costly)
+    if 0 < len(doubtful) <= MAX_REFITS and can_refit:
         own = model.data_without(int(kept[doubtful[0]])) is not None
         found, refit_error = (_by_own_sampler if own else _by_evidence)(model, z, kept[doubtful], seed, progress)
         done = np.isfinite(found)

@@ -51,7 +51,11 @@ def build_built_in(study: Study, source: DataSource) -> Model:
     ]
     names += [found for text in formulas for match in _VARIABLE.findall(text) for found in match if found]
     every = any(map(_ALL_COLUMNS.search, formulas)) or ("series" in parameters and "series" not in given)
-    frame = source.read(names, every=every, incomplete="keep" if "missing" in given else "refuse")
+    # The rows of a choice's "none" may be empty, and among numbered alternatives that word is no gap.
+    none_has_rows = not isinstance(given.get("none", False), bool)
+    labels = list(_strings_in(given.get("alternative"))) if isinstance(given.get("none"), str) else []
+    incomplete = "keep" if "missing" in given or none_has_rows else "refuse"
+    frame = source.read(names, every=every, incomplete=incomplete, text=labels)
     with within("[model]"):
         try:
             return built_in_models()[name](data=frame, **given)

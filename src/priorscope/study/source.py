@@ -18,11 +18,11 @@ class DataSource:
         self.notes: list[str] = []
         self.summary: str | None = None
 
-    def read(self, mentioned: Sequence[str], *, every: bool, incomplete: str) -> pd.DataFrame:
-        """The data. ``incomplete`` applies unless the study has its own setting."""
+    def read(self, mentioned: Sequence[str], *, every: bool, incomplete: str, text: Sequence[str] = ()) -> pd.DataFrame:
+        """The data. ``incomplete`` and ``text`` apply unless the study has its own settings."""
         if not self._study.data:
             raise ValueError('The model needs data. Add a [data] section, with a line such as file = "houses.csv".')
-        settings = {"incomplete": incomplete, **self._study.data}
+        settings = {"incomplete": incomplete, "text": text, **self._study.data}
         with within("[data]"):
             path = self._study.locate(settings.pop("file"))
             frame, self.notes = load_table(path, ReadOptions(**settings), mentioned, every=every)

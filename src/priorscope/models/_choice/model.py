@@ -102,7 +102,8 @@ def multinomial_probit(
         read_groups(frame.iloc[:0], column)
     dimension = _error_column(frame, errors, alternative, brand, order, none)
     columns = (_long.key_columns(task, "task"), alternative, unit, dimension, others)
-    reader = Reader(formula, *columns, none, repeats=dimension != alternative and errors != "order").learn(frame)
+    repeats = dimension != alternative and errors != "order"
+    reader = Reader(formula, *columns, none, repeats, alike=errors == "identical").learn(frame)
     assert reader.equation is not None
     limit = MAX_TERMS if unit is None else MAX_UNIT_TERMS
     if len(reader.equation.terms) > limit:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -27,6 +27,7 @@ from priorscope.numerics.seeding import key_of
 from priorscope.numerics.small import cholesky
 
 _BUDGET, _MOST_POINTS = 2**14, 1024  # of points that one draw spends on all its probabilities, and on each
+_SHARE_POINTS = 64  # at least, for a share of one unit; with fewer, their noise would widen a share's posterior
 
 
 class Rows(NamedTuple):
@@ -71,7 +72,22 @@ class Context:
         law, blocks = _law(self.errors), (Block(self.reader.response, (row_names(index),)),)
         if tasks.chosen is None:
             return Outcomes(law._replace(log_terms=NO_OUTCOMES), Rows(sets, places), blocks, None)
-        return Outcomes(law, Rows(sets, places), blocks, tasks.chosen.T.ravel()[places].astype(float))
+        observed = tasks.chosen.T.ravel()[places].astype(float)
+        return Outcomes(law, Rows(sets, places), blocks, observed, tests=partial(self._tests, tasks, places))
+
+    def _tests(self, tasks: Tasks, places: np.ndarray, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """How often each brand and position is chosen, and the alternative that a rough fit favours."""
+        reader, count, found = self.reader, len(tasks.rows), {}
+        columns = {reader.dimension: (tasks.dimensions, reader.dimensions)}
+        columns.setdefault(reader.alternative, (tasks.labels, tasks.alternatives))
+        for column, (codes, names) in columns.items():
+            own = codes.T.ravel()[places]
+            found |= {f"share({column}={names[at]})": rows[:, own == at].sum(1) / count for at in np.unique(own)}
+        if reader.none is True:
+            found[f"share({reader.dimension}=none)"] = 1 - rows.sum(1) / count
+        utilities = np.where(tasks.present, tasks.x @ self.typical, -np.inf)
+        favoured = (utilities == utilities.max(1, keepdims=True)).T.ravel()[places]
+        return found | {"share(favourite)": rows[:, favoured].sum(1) / count}
 
 
 def _covariance(errors: Errors, parameters: Arrays, sets: Sets) -> jax.Array:
@@ -93,9 +109,11 @@ def _moments(errors: Errors, parameters: Arrays, sets: Sets) -> tuple[jax.Array,
     return choices.leads(beta, sets), covariance, sets.present
 
 
-def _probabilities(parameters: Arrays, lead: jax.Array, covariance: jax.Array, present: Any) -> jax.Array:
+def _probabilities(
+    parameters: Arrays, lead: jax.Array, covariance: jax.Array, present: Any, least: int = 2
+) -> jax.Array:
     """By quadrature if they are few. Else each draw shifts its points anew, so their error is Monte Carlo error."""
-    points = int(np.clip(2 ** math.floor(math.log2(_BUDGET / present.size)), 2, _MOST_POINTS))
+    points = int(np.clip(2 ** math.floor(math.log2(_BUDGET / present.size)), least, _MOST_POINTS))
     exact = points >= _MOST_POINTS // 4 and len(lead) <= orthants.MAX_EXACT
     return choices.probabilities(lead, covariance, present, None if exact else key_of(parameters["beta"]), points)
 
@@ -148,7 +166,10 @@ def market_shares(errors: Errors, population: bool) -> Callable[..., jax.Array]:
         if population:
             beta, covariance = sets.z @ parameters["Theta"].T, covariance + _spread(parameters, sets)
         lead = jnp.einsum("up,pkt->kut", beta, sets.contrasts).reshape(len(covariance), -1)
-        each = _probabilities(parameters, lead, jnp.tile(covariance, len(beta)), jnp.tile(sets.present, len(beta)))
+        # Units' errors are independent, so they cancel only as the root of their number.
+        least = max(4, _SHARE_POINTS >> (len(beta).bit_length() - 1) // 2)
+        tiled = (jnp.tile(array, len(beta)) for array in (covariance, sets.present))
+        each = _probabilities(parameters, lead, *tiled, least=least)
         totals = each.reshape(len(each), len(beta), -1).sum(1)
         return (totals / totals.sum(0)).ravel()[rows.places]
 

@@ -49,6 +49,7 @@ class Reader:
     others: list[Any]  # further columns that are no terms
     none: Any
     repeats: bool  # whether a dimension may appear twice in a set
+    alike: bool  # whether all dimensions have the same errors, so that new data may bring others
 
     dimensions: tuple[str, ...] = ()
     equation: Equation | None = None
@@ -117,9 +118,13 @@ class Reader:
         if len(inside):
             own = read_groups(frame.iloc[inside], self.dimension)
             places = pd.Index(self.dimensions).get_indexer(own.names)
-            if (places < 0).any():
-                raise unknown(f"value of {self.dimension!r}:", own.names[places.argmin()], self.dimensions)
-            dimensions[inside] = places[own.codes]
+            if (places < 0).any() and not self.alike:
+                error = unknown(f"value of {self.dimension!r}:", own.names[places.argmin()], self.dimensions)
+                raise ValueError(
+                    f"{error} Nothing tells how a new one's error goes with the others. Fit with brand= and give it a "
+                    'known brand, or fit with errors="identical".'
+                )
+            dimensions[inside] = places.clip(0)[own.codes]
             again = pd.Index(layout.cases.codes[inside] * len(places) + own.codes).duplicated() & (not self.repeats)
             refuse_rows(
                 again, frame.iloc[inside], f"A task repeats a value of {self.dimension!r}", "Number them apart."
@@ -165,12 +170,15 @@ class Reader:
     def _names_the_choice(self, frame: pd.DataFrame, layout: _long.Layout) -> bool:
         """Whether the response is the same throughout each task, and so no mark on one of its rows."""
         marks = self._marks(frame)
-        codes, values = pd.factorize(marks)
-        if marks.isin([0, 1]).all() and not ({"0", "1"} <= set(layout.dimensions) and len(values) > 1):
-            return False
-        is_constant = codes == codes[layout.rows.max(1)][layout.cases.codes]
+        codes, tasks, telling = pd.factorize(marks)[0], layout.cases.codes, layout.cases.sizes > 1
+        if binary := marks.isin([0, 1]).all():
+            if not {"0", "1"} <= set(layout.dimensions):
+                return False
+            # A task of zeros alone may have chosen nothing.
+            telling &= np.bincount(tasks, (marks == 1).to_numpy(float)) > 0
+        is_constant = np.bincount(tasks, codes != codes[layout.rows.max(1)][tasks]) == 0
         # A few tasks that disagree with themselves are mistakes in names, which ``_choices`` reports.
-        return bool(is_constant.mean() > 0.9)
+        return bool(is_constant[telling].mean() > 0.5 if telling.any() else not binary)
 
     def _choices(self, frame: pd.DataFrame, layout: _long.Layout) -> np.ndarray:
         """Whether each row is chosen, and then whether each task has no such row."""

@@ -43,7 +43,9 @@ def read_structure(name: str, tasks: Tasks, reader: Reader) -> Structure:
         identified = np.linalg.matrix_rank(np.array(sums)) == size
         if identified or size > 2:
             errors, minor = Independent(*head), ["difference_variance" if identified else "sigma2"]
-            notes += ["These sets identify only sums of two variances, so sigma2 is left out."] * (not identified)
+            if not identified:
+                notes.append("These sets identify only sums of two variances, so sigma2 is left out.")
+                notes += _long.unseen_pairs_notes(counts > 0, names)
     elif name in ("brand", "order") and pairs:
         if size > MAX_CORRELATED:
             raise ValueError(
