@@ -108,11 +108,13 @@ def test_a_study_takes_empty_rows_of_none_among_numbered_alternatives(tmp_path):
         read(frame.assign(price=frame["price"].mask(frame.index == 3)))
 
 
-def test_only_identical_errors_take_a_new_brand():
+def test_new_sets_need_their_tasks_and_unless_errors_are_identical_known_brands():
     market = MARKET.assign(brand=["a", "new", "newer"], id=0, task=0)
     assert (choices.pairs().outcomes(market).data.sets.patterns >= 0).all()
     with pytest.raises(ValueError, match=r"Unknown value of 'brand': 'new'.* brand="):
         model_of(SMALL).outcomes(market)
+    with pytest.raises(ValueError, match=r"need the column\(s\) \['id', 'task'\]"):
+        choices.pairs().outcomes(MARKET)
 
 
 def test_the_summary_names_what_the_sets_cannot_tell():

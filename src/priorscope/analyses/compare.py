@@ -33,6 +33,7 @@ TITLES = {
     "hq": "HQ",
 }
 _EFFORT = Precision(0.005, min_rounds=2, max_rounds=64)
+_COSTLY_EFFORT = Precision(0.05, min_rounds=2, max_rounds=64)  # where each round takes seconds
 _DOUBTS = {
     "loo": "some observations are too influential to leave out by weighting, and could not be refitted",
     "waic": "some observation's log likelihood has a posterior variance above 0.4; use LOO",
@@ -152,12 +153,16 @@ def require_evidences(models: ModelSet) -> None:
             require_normalised(model)
 
 
+def _effort(model: Model) -> Precision:
+    return _COSTLY_EFFORT if model.density.costly else _EFFORT
+
+
 def weigh(models: ModelSet, seed: int, progress: bool | None) -> tuple[Estimates, np.ndarray, np.ndarray]:
     """Each model's evidence, and the models' posterior probabilities with their covariance."""
     # A seed each, as models with the same prior would otherwise share their random numbers.
     found = Estimates.join(
         [
-            log_constants(model, model.theta[None], (seed + at) % 2**64, progress, effort=_EFFORT)
+            log_constants(model, model.theta[None], (seed + at) % 2**64, progress, effort=_effort(model))
             for at, model in enumerate(models.models.values())
         ]
     )

@@ -58,6 +58,12 @@ class Context:
                 f"The new data need the column {self.reader.unit!r}. A label that the model has not seen stands for a "
                 "new unit. For an average over all units, use model.with_shares."
             )
+        missing = [name for name in self.reader.task if name not in (*frame.columns, *frame.index.names)]
+        if missing:
+            raise ValueError(
+                f"The new data need the column(s) {missing}, to say which rows make a set. For a single set, fill "
+                "them with any one value, or use model.shares."
+            )
         tasks = self.tasks(self.reader, frame)
         if self.units is not None and self.covariates is not None:
             places = pd.Index(self.units.names).get_indexer(tasks.units.names)
