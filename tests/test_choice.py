@@ -256,6 +256,17 @@ def test_the_default_check_finds_a_favoured_position():
 
 
 @slow
+def test_a_comparison_makes_no_refit_by_quadrature(monkeypatch):
+    monkeypatch.setattr("priorscope.engine.criteria.MAX_PARETO_K", 0.0)
+    model = choices.by_brand()
+    found = ps.compare({"wide": model, "narrow": model.with_prior({"beta.scale": 1})}, draws=1000).data
+    assert (found["pareto_k"] > 0).any()
+    assert not found["refitted"].any()
+    assert not found["reliable"].sel(criterion="loo").any()
+    assert (found["log_evidence_mcse"] <= 0.05).all()
+
+
+@slow
 def test_many_alternatives_recover_the_truth():
     """Past five, the likelihood is only estimated, but the sampler is as exact."""
     model = model_of(simulate(600, 7, 7), errors="brand")
