@@ -11,6 +11,7 @@ import priorscope as ps
 
 WINDSOR = "price ~ lotsize + bedrooms + bathrooms + stories"
 MROZ = "nwifeinc + educ + exper + I(exper**2) + age + kidslt6 + kidsge6"
+CORRELATED = {"beta.loc": [0.0, 0.5, -0.2], "beta.scale": [0.5, 0.2, 0.1], "beta.correlation": [-0.6, 0.2, 0.4]}
 
 
 def read(name):
@@ -62,6 +63,7 @@ def _in_units(unit):
 IN_UNITS = {name: lambda unit, name=name: _in_units(unit)[name]() for name in _in_units(1.0)}
 _OTHERS = {
     "laplace": lambda: ps.models.linear("y ~ x + w", sample(), coefficient_prior="laplace", scale_prior="half_cauchy"),
+    "correlated": lambda: ps.models.linear("y ~ x + w", sample(), CORRELATED, True, coefficient_prior="correlated"),
     "ssvs": lambda: ps.models.probit("yes ~ x + w", sample(), {"spike_scale": 0.15}, coefficient_prior="ssvs"),
     "one quantile": lambda: ps.models.quantile_regression("y ~ x", sample(), 0.3, sandwich=False),
 }

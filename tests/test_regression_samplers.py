@@ -14,6 +14,7 @@ pytestmark = pytest.mark.slow
 COUNT, SWEEPS = 8000, 8
 FIRM = {"beta.loc": 0.3, "beta.scale": 1.2}
 VARIANCE = {"sigma2.concentration": 3, "sigma2.rate": 2}
+LINKED = {"beta.correlation": [-0.8, 0.3, 0.2]}
 DATA = regressions.sample(9, seed=1).assign(weight=np.linspace(0.3, 3, 9), grade=np.arange(9) % 4)
 CASES = {
     "student": ("linear", VARIANCE | {"df.rate": 0.5}, {"errors": "student", "weights": "weight"}),
@@ -23,6 +24,8 @@ CASES = {
     "laplace": ("linear", VARIANCE, {"coefficient_prior": "laplace"}),
     "ssvs": ("linear", VARIANCE | {"inclusion_probability": 0.3, "spike_scale": 0.05}, {"coefficient_prior": "ssvs"}),
     "horseshoe": ("linear", VARIANCE | {"tightness.scale": 0.5}, {"coefficient_prior": "horseshoe"}),
+    "correlated": ("linear", VARIANCE | LINKED, {"coefficient_prior": "correlated", "conjugate": True, "ar": 1}),
+    "correlated logit": ("logit", LINKED, {"coefficient_prior": "correlated"}),
     "restricted": (
         "linear",
         VARIANCE,

@@ -13,7 +13,7 @@ from priorscope.core.density import Arrays
 from priorscope.models import _system
 from priorscope.models._system import Prior, System, Unpack
 from priorscope.numerics.gibbs import Gibbs
-from priorscope.numerics.marginals import InverseGamma, StudentT
+from priorscope.numerics.marginals import ClosedForm, InverseGamma, StudentT
 from priorscope.numerics.small import cholesky, solve_lower, solve_upper
 from priorscope.numerics.variates import gamma
 
@@ -65,6 +65,16 @@ def spreads(hypers: Arrays) -> Arrays:
     """The marginal prior of ``beta`` is a Student t, which has an sd only for a concentration above 1."""
     shape = hypers["sigma2.concentration"]
     return {"beta.loc": hypers["beta.scale"] * jnp.sqrt(hypers["sigma2.rate"] / jnp.where(shape > 1, shape - 1, shape))}
+
+
+def closed_form(posterior: Callable[[Arrays, Any], Update]) -> ClosedForm:
+    """Of ``beta`` and ``sigma2``. ``posterior`` takes the hyperparameters and the data."""
+
+    def marginals(hypers: Arrays, data: Any) -> dict[str, Any]:
+        found = posterior(hypers, data)
+        return {"beta": found.marginal(), "sigma2": found.variance}
+
+    return ClosedForm(frozenset({"beta", "sigma2"}), marginals, lambda *given: posterior(*given).log_evidence)
 
 
 def direct_draws(

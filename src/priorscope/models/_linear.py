@@ -21,7 +21,6 @@ from priorscope.models._regression.continuous import ErrorOptions, changed_optio
 from priorscope.models._regression.priors import Choice
 from priorscope.models._rows import system_outcomes
 from priorscope.models._system import Prior, System
-from priorscope.numerics.marginals import ClosedForm
 
 
 def linear(
@@ -52,7 +51,8 @@ def linear(
     prior
         Changes to the default prior, as for ``Model.with_prior``.
     conjugate
-        If true, beta's prior sd is ``beta.scale`` times σ. With no other option the posterior has a closed form.
+        If true, beta's prior sd is ``beta.scale`` times σ. With no other option but a correlated prior, the
+        posterior has a closed form.
     errors, df
         ``"student"`` errors have scale σ, and ``df`` degrees of freedom; without it those are a parameter.
     ar
@@ -65,8 +65,8 @@ def linear(
     scale_prior
         ``"inverse_gamma"`` on ``sigma2``; or ``"half_normal"`` or ``"half_cauchy"`` on ``sigma``.
     coefficient_prior, unshrunk
-        ``"normal"``; or ``"laplace"``, ``"ssvs"`` or ``"horseshoe"``, which shrink every term to zero but the
-        intercept and those listed.
+        ``"normal"``; ``"correlated"``, a normal with a ``beta.correlation`` for each pair of terms; or ``"laplace"``,
+        ``"ssvs"`` or ``"horseshoe"``, which shrink every term to zero but the intercept and those listed.
     restrictions
         Linear inequalities on the coefficients, such as ``["x1 > 0", "x1 + x2 < 1"]``.
     """
@@ -147,22 +147,13 @@ def _density(count: int, conjugate: bool) -> FunctionDensity:
         {"sigma2": constraints.positive},
         spreads=_conjugate.spreads if conjugate else lambda hypers: {},
         gibbs=_DIRECT_DRAWS if conjugate else gibbs,
-        closed_form=ClosedForm(frozenset({"beta", "sigma2"}), _marginals, _log_evidence) if conjugate else None,
+        closed_form=_conjugate.closed_form(_update) if conjugate else None,
         draw_prior=draw_prior,
     )
 
 
 def _update(hypers: Arrays, system: System) -> _conjugate.Update:
     return _conjugate.update(_prior(hypers), system)
-
-
-def _marginals(hypers: Arrays, system: System) -> dict[str, Any]:
-    posterior = _update(hypers, system)
-    return {"beta": posterior.marginal(), "sigma2": posterior.variance}
-
-
-def _log_evidence(hypers: Arrays, system: System) -> jax.Array:
-    return _update(hypers, system).log_evidence
 
 
 _DIRECT_DRAWS = _conjugate.direct_draws(_update, _name, _unpack)

@@ -111,7 +111,7 @@ def build(
         laws=piece.laws,
         outcomes=outcomes,
         minor=["local_scale", "marginal_effect", "centred_cut"],
-        # Bounds must also leave room between them.
-        domains_complete=not any(name.endswith((".low", ".high", ".sd")) for name in names),
+        # Bounds must also leave room between them, and correlations make a definite matrix.
+        domains_complete=not any(name.endswith((".low", ".high", ".sd", ".correlation")) for name in names),
     )
     return model.with_prior({} if prior is None else prior)

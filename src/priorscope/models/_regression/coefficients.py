@@ -25,6 +25,11 @@ class Coefficients(Part):
     conjugate: bool = False
 
     @property
+    def needs_gibbs(self) -> bool:
+        """Whether the Gibbs sampler beats HMC whatever the response."""
+        return False
+
+    @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
         return {"beta": (self.count,)}
 
@@ -33,6 +38,10 @@ class Coefficients(Part):
 
     def scale(self, parameters: Arrays, hypers: Arrays) -> jax.Array:
         return hypers["beta.scale"] * (jnp.sqrt(parameters["sigma2"]) if self.conjugate else 1.0)
+
+    def standardise(self, departure: jax.Array, parameters: Arrays, hypers: Arrays) -> jax.Array:
+        """A departure from the prior's mean, in coordinates in which the normal prior is standard."""
+        return departure / self.scale(parameters, hypers)
 
     def log_prior(self, parameters: Arrays, hypers: Arrays, data: Data) -> Arrays:
         return {"beta": norm.logpdf(parameters["beta"], self.loc(hypers), self.scale(parameters, hypers))}
@@ -75,6 +84,10 @@ class Shrunk(Coefficients):
 
     shrinkage: Shrinkage
     places: tuple[int, ...]
+
+    @property
+    def needs_gibbs(self) -> bool:
+        return True
 
     @property
     def _shrunk(self) -> np.ndarray:

@@ -24,6 +24,7 @@ from priorscope.models._regression.build import (
     rough_fit,
     sample_outcomes,
 )
+from priorscope.models._regression.correlated import Correlated
 from priorscope.models._regression.errors import Errors, Freedom, Skedastic
 from priorscope.models._regression.priors import Choice, Index, coefficient_piece
 from priorscope.models._regression.response import Data, Piece, Rows
@@ -208,18 +209,21 @@ def linear_with_options(
     prior: Any,
 ) -> Model:
     fields, sample, own = read_structure(options, equation, frame)
-    errors = Errors(**fields, conjugate=conjugate)
+    errors = Errors(**fields)
     data = rough_data(sample.rows, own.start, errors)
     if conjugate and not errors.variance.is_conjugate:
         raise ValueError("conjugate=True needs scale_prior='inverse_gamma'.")
     index = Index(equation.y.mean(), _system.spread(equation.y), 10.0)
     coefficients, piece = coefficient_piece(choice, equation.terms, equation.x, index, data, conjugate)
     piece = Piece.join(piece, variance_piece(errors.variance, data.start["sigma2"]), own)
+    errors = replace(errors, conjugate=coefficients if conjugate else None)
     if errors.is_plain:
         data = compressed(data, np.ones(len(frame), bool))
     elif errors.partials:
         data = _with_lags(data, errors, errors.partials.order, choice)
         gap = 1 - data.start["phi"].sum()
         errors = replace(errors, near_unit_root=bool(data.intercept is not None and gap < min(_ROOT / len(frame), 0.2)))
-    outcomes = sample_outcomes(regression_law(errors), sample)
-    return build(title, regression_density(errors, coefficients), piece, data, sample, outcomes, prior)
+    density, outcomes = regression_density(errors, coefficients), sample_outcomes(regression_law(errors), sample)
+    if conjugate and errors.is_plain and isinstance(coefficients, Correlated):
+        density.closed_form = coefficients.closed_form()
+    return build(title, density, piece, data, sample, outcomes, prior)

@@ -14,6 +14,7 @@ from priorscope.core.density import Arrays, Support
 from priorscope.models import _system
 from priorscope.models._parts import Part
 from priorscope.models._regression.autoregression import Partials, colour, innovations, predictors
+from priorscope.models._regression.coefficients import Coefficients
 from priorscope.models._regression.response import Data, Response, Rows, Working
 from priorscope.models._variances import Variance
 from priorscope.numerics.truncated import LOG_ROOT_TWO_PI, cdf, log_cdf, truncated_normal
@@ -63,14 +64,14 @@ class Skedastic(Part):
 
 @dataclass(frozen=True)
 class Errors(Response):
-    """Degrees of freedom that are fixed are the constant ``df``. If ``conjugate``, beta's prior scales with σ."""
+    """Degrees of freedom that are fixed are the constant ``df``."""
 
     variance: Variance
     student: bool = False
     freedom: Freedom | None = None
     skedastic: Skedastic | None = None
     partials: Partials | None = None
-    conjugate: bool = False
+    conjugate: Coefficients | None = None  # beta's prior, if that scales with σ
     near_unit_root: bool = False  # the intercept then lies in a funnel, which only the Gibbs sampler follows
 
     @property
@@ -147,7 +148,8 @@ class Errors(Response):
         return self._add(parameters, index, jnp.zeros_like(index), rows)
 
     def _count(self, data: Data) -> Any:
-        return len(data.rows.y) + (0 if data.system is None else data.system.rows) + self.conjugate * len(data.gram)
+        rows = len(data.rows.y) + (0 if data.system is None else data.system.rows)
+        return rows + (self.conjugate.count if self.conjugate else 0)
 
     def noise(self, key: jax.Array, sweeps: tuple[int, ...], hypers: Arrays, data: Data) -> Any:
         first, second = jax.random.split(key)
@@ -171,7 +173,8 @@ class Errors(Response):
             errors = system.response[:, 0] - system.design[:, 0] @ beta
             squares, slope = squares + system.scatter[0, 0] + errors @ errors, slope + errors @ system.design[:, 0]
         if self.conjugate:
-            squares += jnp.sum(((beta - hypers["beta.loc"]) / hypers["beta.scale"]) ** 2)
+            standard = self.conjugate.standardise(beta - hypers["beta.loc"], parameters, hypers)
+            squares += parameters["sigma2"] * standard @ standard
         sigma2 = self.variance.update(parameters["sigma2"], self._count(data), squares, variance_noise, hypers)
         return {"sigma2": sigma2}, Working(gram / sigma2, slope / sigma2)
 

@@ -33,6 +33,10 @@ class Restricted(Coefficients):
     low: tuple[tuple[float, ...], ...]
     high: tuple[tuple[float, ...], ...]
 
+    @property
+    def needs_gibbs(self) -> bool:
+        return True
+
     @cached_property
     def _signs(self) -> np.ndarray:
         return np.repeat([1.0, -1.0], [len(self.low), len(self.high)])

@@ -38,7 +38,7 @@ def regression_gibbs(response: Response, coefficients: Coefficients) -> Gibbs:
         height = None if volume is None else response.height(parameters, hypers, data)
         return parameters, parameters, jnp.zeros(()) if height is None else height + volume
 
-    preferred = response.needs_gibbs or type(coefficients) is not Coefficients
+    preferred = response.needs_gibbs or coefficients.needs_gibbs
     return Gibbs(start, noise, sweep, smooth=False, preferred=preferred)
 
 
@@ -65,8 +65,9 @@ def _slices(
         # Near a unit root the data tell only the innovations' mean, so the intercept moves along to hold that still.
         ratio = jnp.prod((1 - parameters["pacf"]) / (1 - moved["pacf"]))
         moved["beta"] = parameters["beta"] + (shift := excess * (ratio - 1)) * data.intercept
-        standard = (moved["beta"] - coefficients.loc(hypers)) / coefficients.scale(moved, hypers)
-        return moved, index + shift, log_prior + jnp.log(ratio) - (data.intercept != 0) @ standard**2 / 2
+        standard = coefficients.standardise(moved["beta"] - coefficients.loc(hypers), moved, hypers)
+        touched = coefficients.standardise(data.intercept, moved, hypers) != 0
+        return moved, index + shift, log_prior + jnp.log(ratio) - touched @ standard**2 / 2
 
     def move(at: jax.Array, free: jax.Array) -> jax.Array:
         def log_density(value: jax.Array) -> jax.Array:
