@@ -83,6 +83,11 @@ def drifting():
     return ps.models.tvp_regression("y ~ x", drifting_data(), varying=["x"])
 
 
+@cache
+def drifting_together():
+    return ps.models.tvp_regression("y ~ x", drifting_data(), {"Q.concentration": 7}, correlated=True)
+
+
 def noisy_ar_system(p):
     return {"design": 1.0, "transition": p.rho, "state_covariance": p.sigma**2, "noise_covariance": 0.25}
 
@@ -140,6 +145,6 @@ MODELS = [
     nile,
     *(
         pytest.param(make, marks=pytest.mark.slow)
-        for make in (nile_trend, drifting, noisy_ar, present_value, new_keynesian)
+        for make in (nile_trend, drifting, drifting_together, noisy_ar, present_value, new_keynesian)
     ),
 ]

@@ -66,6 +66,9 @@ IN_UNITS = {
     "local_level": lambda unit: ps.models.local_level(latent.NILE * [1, unit]),
     "local_linear_trend": lambda unit: ps.models.local_linear_trend(latent.NILE * [1, unit]),
     "tvp_regression": lambda unit: ps.models.tvp_regression("y ~ x", latent.drifting_data() * [1 / unit, unit]),
+    "tvp_regression, correlated": lambda unit: ps.models.tvp_regression(
+        "y ~ x", latent.drifting_data() * [1 / unit, unit], {"Q.concentration": 7}, correlated=True
+    ),
     "stochastic_volatility": lambda unit: ps.models.stochastic_volatility(volatile.returns() * unit),
     "tvp_var": lambda unit: ps.models.tvp_var(volatile.economy() * [unit, 1], 1, volatile.FIRM, training=32, horizon=2),
     "var_sv": lambda unit: ps.models.var_sv(

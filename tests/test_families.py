@@ -56,6 +56,29 @@ def test_draws_follow_the_densities():
     assert np.abs(np.corrcoef(list(draws.values())) - np.eye(len(draws))).max() < 4.5 / np.sqrt(4000)
 
 
+@pytest.mark.slow
+def test_the_inverse_wishart_has_its_density_draws_and_jacobian():
+    units = np.array([1e-7, 1.0, 1e5])
+    scale = np.array([[2.0, 0.5, -0.3], [0.5, 1.0, 0.2], [-0.3, 0.2, 1.5]])
+    setup = read_setup({"Q": ("inverse_wishart", 6, scale * np.outer(units, units))}, None)
+    priors, hypers = setup.priors, setup.space.unflatten(setup.theta)
+    assert setup.space.labels[:3] == ["Q.concentration", "Q.scale_matrix[0,0]", "Q.scale_matrix[0,1]"]
+
+    def run(key):
+        draw, transform = priors.draw(key, hypers), priors.supports()["Q"](hypers)
+        free = transform.inv(draw["Q"])
+        slopes = jax.jacfwd(lambda free: (transform(free) / np.outer(units, units))[np.triu_indices(3)])(free)
+        return transform(free), priors.log_terms(draw, hypers)["Q"], slopes, transform.log_abs_det_jacobian(free, None)
+
+    draws, heights, slopes, log_slopes = once(lambda: jax.vmap(run)(jax.random.split(jax.random.key(0), 3000)))()
+    draws, log_volume = draws / np.outer(units, units), 4 * np.log(units).sum()
+    assert_allclose(heights, stats.invwishart(6, scale).logpdf(draws.T) - log_volume, atol=1e-8)
+    assert_allclose(log_slopes, np.linalg.slogdet(slopes)[1] + log_volume, atol=1e-8)
+    weights = np.array([1.0, -2.0, 0.5])
+    law = stats.invgamma(2, scale=weights @ scale @ weights / 2)
+    assert stats.kstest(draws @ weights @ weights, law.cdf).pvalue > 1e-4
+
+
 @pytest.mark.parametrize(("transform", "reach"), [(BentExpTransform(0.25), 30), (ProbitTransform(-1.0, 3.0), 5)])
 def test_transforms_invert_and_know_their_slopes(transform, reach):
     def run(x):
@@ -88,6 +111,10 @@ def test_priors_that_break_a_rule_are_marked_in_a_batch():
         ({"a": ("beta", 0.9, 0.4)}, "sd² must be below"),
         ({"a": ("uniform", 1, 0)}, "low must be below high"),
         ({"a": ("normal", [0, 0], [1, 1, 1])}, "shape"),
+        ({"a": ("inverse_wishart", 3, [1, 1])}, "a number and a square matrix"),
+        ({"a": ("inverse_wishart", [3, 3], np.eye(2))}, "takes one number"),
+        ({"a": ("inverse_wishart", 1, np.eye(2))}, "must exceed the matrix's order"),
+        ({"a": ("inverse_wishart", 3, [[1, 2], [2, 1]])}, "positive definite"),
         ({"a.b": ("normal", 0, 1)}, "plain word"),
     ],
 )

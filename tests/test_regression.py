@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro.distributions as dist
 import pandas as pd
 import pytest
 import regressions
@@ -303,6 +304,16 @@ def test_a_cut_prior_is_drawn_directly_and_its_bounds_have_its_spread_as_their_u
     assert [units["beta.high[Intercept]"], units["beta.low[x+2*w]"]] == pytest.approx([12**-0.5, 40**0.5])
 
 
+@slow
+def test_a_cut_prior_in_large_units_is_not_taken_for_an_improper_one():
+    restrictions = ["bathrooms > 2 * stories", "stories > 2 * bedrooms"]
+    model = linear(WINDSOR, ps.datasets.windsor(), ps.datasets.WINDSOR_PRIOR, restrictions=restrictions)
+    model.require_evidence()
+    # A hyperprior may be improper, so this one's tails are probed.
+    ps.with_hyperprior(model, {"sigma2.rate": dist.Exponential(1e-8)}).require_evidence()
+    linear("y ~ x + w", sample(unit=1e15), {"beta.loc[w]": 1e16}, restrictions=["x > 0"]).require_evidence()
+
+
 def test_restrictions_are_read_as_people_write_them():
     terms = ["Intercept", "a", "np.log(a)", "C(g)[T.b c]", "a:b", "ab"]
     found = read_inequalities(["-1e3 <= a < .5", "2*np.log(a) >= `a:b` - 4", "-C(g)[T.b c] > ab / 2"], terms)
@@ -365,6 +376,10 @@ def test_coordinates_carry_their_jacobian(options):
         ({"coefficient_prior": "ssvs", "unshrunk": ["x", "w"]}, "no term to shrink"),
         ({"coefficient_prior": "ssvs", "unshrunk": ["z"]}, "Unknown term in unshrunk"),
         ({"coefficient_prior": "ssvs", "restrictions": ["x > 0"]}, "need coefficient_prior='normal'"),
+        ({"coefficient_prior": "ssvs", "conjugate": True}, "'normal' or 'correlated'"),
+        ({"coefficient_prior": "correlated", "restrictions": ["x > 0"]}, "need coefficient_prior='normal'"),
+        ({"coefficient_prior": "correlated", "prior": {"beta.correlation": -0.6}}, "contradict each other"),
+        ({"coefficient_prior": "correlated", "prior": {"beta.correlation[x,w]": 1}}, "below 1"),
         ({"unshrunk": ["x"]}, "only with a coefficient_prior that shrinks"),
         ({"conjugate": True, "scale_prior": "half_normal"}, "needs scale_prior='inverse_gamma'"),
         ({"restrictions": ["x > 1", "w > 0", "x + w < 1"]}, "contradict"),

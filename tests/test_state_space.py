@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from latent import AR_PRIORS, NILE, ar_data, dense, drifting_data, noisy_ar_system
 from numpy.testing import assert_allclose
-from scipy import optimize, signal, special, stats
+from scipy import linalg, optimize, signal, special, stats
 from typer.testing import CliRunner
 from zoo import assert_within
 
@@ -142,6 +142,40 @@ def test_a_regression_without_drift_is_least_squares():
     assert_allclose(found["smoothed_sd"], 0.5 * np.sqrt(np.diag(np.linalg.inv(x.T @ x))))
 
 
+@slow
+def test_correlated_steps_have_the_posterior_of_dense_algebra():
+    """The reference weighs SciPy's draws from the prior by the likelihood of one joint normal."""
+    data, scale, count = drifting_data()[:14].dropna(), np.array([[0.8, -0.15], [-0.15, 0.1]]), 40_000
+    prior = {"Q.concentration": 7, "Q.scale_matrix": scale, "sigma.scale": 0.7}
+    model = ps.models.tvp_regression("y ~ x", data, prior, correlated=True)
+    found = ps.sensitivity(model, hypers="Q.concentration", draws=16384).data
+
+    random, x = np.random.default_rng(0), np.c_[np.ones(len(data)), data["x"]]
+    sigma, q = 0.7 * np.abs(random.standard_normal(count)), stats.invwishart(7, scale).rvs(count, random)
+    # A diffuse start leaves the likelihood of the contrasts that are free of it.
+    times, contrasts = data.index.asi8 - data.index.asi8[0], linalg.null_space(x.T)
+    covariance = np.minimum.outer(times, times) * (x @ q @ x.T) + sigma[:, None, None] ** 2 * np.eye(len(x))
+    covariance, y = contrasts.T @ covariance @ contrasts, data["y"].to_numpy() @ contrasts
+    weights = special.softmax(-(np.linalg.slogdet(covariance)[1] + np.linalg.inv(covariance) @ y @ y) / 2)
+    values, score = np.c_[sigma, q.reshape(count, 4)[:, [0, 1, 3]]], -np.linalg.slogdet(q)[1] / 2
+    products = (values - weights @ values) * (score - weights @ score)[:, None]
+    for name, error, terms in (("value", "mcse", values), ("jacobian", "jacobian_mcse", products)):
+        own = np.sqrt(weights**2 @ (terms - weights @ terms) ** 2)
+        assert_within(found[name].values.ravel(), weights @ terms, np.hypot(found[error].values.ravel(), own))
+
+
+@slow
+def test_a_users_system_takes_a_covariance_matrix():
+    def system(p, columns):
+        design = jnp.stack([jnp.ones_like(columns.x), columns.x], -1)[:, None]
+        return {"design": design, "transition": np.eye(2), "state_covariance": p.Q, "noise_covariance": p.sigma**2}
+
+    priors = {"Q": ("inverse_wishart", 4, np.eye(2)), "sigma": ("half_normal", 1)}
+    written = ps.models.state_space(system, drifting_data(), ["a", "b"], priors, exogenous=["x"], diffuse=True)
+    at = {"sigma": 0.5, "Q": [[0.2, -0.03], [-0.03, 0.01]]}
+    assert_allclose(written.smooth(at)["smoothed_mean"], latent.drifting_together().smooth(at)["smoothed_mean"])
+
+
 def test_default_priors_and_states_follow_the_units():
     data, model = drifting_data(), latent.drifting()
     scaled = ps.models.tvp_regression("y ~ x", data * [1e7, 1e-4], varying=["x"])
@@ -260,6 +294,13 @@ def own(changes=None, **options):
         (lambda: latent.nile().smooth({"sigma": 1}), "needs a value for sigma_level"),
         (lambda: ps.models.tvp_regression("y ~ x + I(2 * x)", drifting_data()), "collinear"),
         (lambda: ps.models.tvp_regression("y ~ x", drifting_data(), varying=["z"]), "Unknown term"),
+        (lambda: ps.models.local_level(NILE, parameters={"sigma": ("inverse_wishart", 3, [[1]])}), "no covariance"),
+        (
+            lambda: ps.models.tvp_regression(
+                "y ~ x", drifting_data(), correlated=True, parameters={"Q": ("gamma", 1, 1)}
+            ),
+            "needs 'inverse_wishart'",
+        ),
         (lambda: ps.models.tvp_regression("x ~ y", drifting_data()), "'y' is missing"),
         (lambda: ps.models.tvp_regression("y x", drifting_data()), "A formula looks like"),
         (lambda: ps.models.state_space("model.py", ar_data(), ["a"], AR_PRIORS), "must be a Python function"),

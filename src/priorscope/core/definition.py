@@ -42,6 +42,7 @@ class Definition:
     structural: frozenset[str] = frozenset()  # hyperparameters left out of the rankings
     notes: tuple[str, ...] = ()
     domains_complete: bool = False  # whether ``space`` alone decides which priors are valid
+    proper: bool = False  # whether every valid prior is known to have a finite mass
     unseen: Any = None  # ``data`` as it is before the outcomes are seen, if quantities are drawn given those
     # By hyperparameter, the standard units down and up that a chosen region spans, if the usual ones are too many.
     reach: Mapping[str, tuple[float, float]] = field(default_factory=dict)
@@ -69,7 +70,8 @@ class Definition:
             changed = ", ".join(
                 f"{self.space.labels[at]} = {theta[at]:g}" for at in np.flatnonzero(theta != self.theta)[:6]
             )
-            return f"the starting log prior is {log_prior} at {changed}, as with a bound reversed, or a scale negative"
+            causes = "a bound reversed, a scale negative, or correlations that contradict each other"
+            return f"the starting log prior is {log_prior} at {changed}, as with {causes}"
         return None
 
 

@@ -258,6 +258,7 @@ def with_hyperpriors(model: Model, laws: Mapping[str, Any]) -> Model:
             parameterisation=(*model.definition.parameterisation, *families),
             outcomes=outcomes,
             domains_complete=False,
+            proper=False,
         )
     )
     result.derived = tuple(

@@ -290,7 +290,7 @@ class Model:
     @float64()
     def require_proper_prior(self, consequence: str) -> None:
         """Refuse a prior whose density does not fall off along some unconstrained coordinate."""
-        if self.definition.domains_complete:
+        if self.definition.proper:
             return
         start, hypers = self.definition.start, self.space.unflatten(self.theta)
 
@@ -299,13 +299,20 @@ class Model:
             z[at] += offset
             return float(self.density.log_parts(z, hypers, self.data)[0])
 
+        def falls_off(at: int, sign: int) -> bool:
+            near, middle, far = (log_prior(at, sign * offset) for offset in (200.0, 400.0, 1e12))
+            if math.isfinite(far):
+                return far < middle - 1e-9
+            if not math.isfinite(middle) or middle < near - 1e-9:
+                return True
+            # In large units it may rise for thousands, and fall before it can no longer be computed.
+            return any(-math.inf < log_prior(at, sign * 10.0**power) < middle - 1e-9 for power in range(3, 12))
+
         first = 0
         for name, shape in self.density.shapes.items():
             # A long array is taken to have one kind of prior throughout.
             for at, sign in itertools.product(range(first, first + min(math.prod(shape), 200)), (1, -1)):
-                heights = [log_prior(at, sign * offset) for offset in (200.0, 400.0, 1e12)]
-                heights = heights if math.isfinite(heights[2]) else heights[:2]
-                if math.isfinite(heights[-1]) and heights[-1] >= heights[-2] - 1e-9:
+                if not falls_off(at, sign):
                     raise ValueError(f"The prior of {name!r} is improper, so {consequence}. Give it a proper prior.")
             first += math.prod(shape)
 

@@ -67,4 +67,5 @@ def assemble(
     origin = density.locate(start, space.unflatten(theta), data)
     blocks = {block.name: block for block in quantities}
     parts = (title, density, data, space, theta, origin, blocks, fingerprint(observations), tuple(laws), outcomes)
-    return cls.from_definition(Definition(*parts, minor=frozenset(minor), domains_complete=domains_complete))
+    definition = Definition(*parts, minor=frozenset(minor), domains_complete=domains_complete, proper=True)
+    return cls.from_definition(definition)

@@ -25,7 +25,7 @@ from priorscope.models._latent import (
     read_setup,
 )
 from priorscope.models._periods import Form, Sample
-from priorscope.models._written import Named, distinct_names, looked_up, read_values, require_function
+from priorscope.models._written import Named, distinct_names, looked_up, require_function
 from priorscope.numerics.expectations import Equations, Solution, solve, stationary_covariance
 from priorscope.numerics.fusible import product
 from priorscope.numerics.kalman import System
@@ -121,7 +121,7 @@ class DSGE(StateSpace):
         Both are NaN unless ``determinate``: unless there is exactly one stable solution.
         """
         economy = self._economy
-        solution = _solver(economy)(read_values(parameters, self.density.shapes, "parameters"))
+        solution = _solver(economy)(self._read_parameters(parameters))
         arrays = {
             "transition": (("variable", "past"), solution.transition),
             "impact": (("variable", "shock"), solution.impact),

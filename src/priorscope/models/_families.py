@@ -12,8 +12,9 @@ from jax.scipy.special import gammaln
 from numpyro.distributions import constraints
 
 from priorscope.core.density import Arrays, Support
-from priorscope.core.hypers import POSITIVE, REAL, Domain, HyperSpace, as_floats
-from priorscope.core.labels import Block, unknown
+from priorscope.core.hypers import DEFINITE, POSITIVE, REAL, Domain, HyperSpace, as_floats
+from priorscope.core.labels import Block, Pattern, unknown
+from priorscope.models._covariance_family import CovarianceLaw, CovarianceTransform
 from priorscope.numerics.normal_tails import BentExpTransform, ProbitTransform
 
 
@@ -21,11 +22,12 @@ class Family(NamedTuple):
     """Every function takes the arguments in their order."""
 
     arguments: Mapping[str, Domain]
-    law: Callable[..., dist.Distribution]
+    law: Callable[..., Any]  # a distribution, with ``support``, ``log_prob`` and ``sample``
     support: Callable[..., Any]
     typical: Callable[..., Any]
     meaning: str = ""
     rule: tuple[Callable[..., Any], str] | None = None  # what the arguments must satisfy together
+    is_matrix: bool = False  # whether the parameter is one covariance matrix, and not independent entries
 
 
 def _gamma(mean: jax.Array, sd: jax.Array) -> dist.Distribution:
@@ -97,6 +99,15 @@ FAMILIES = {
         _first,
         ": its square is inverse gamma with concentration df / 2 and rate df scale² / 2",
     ),
+    "inverse_wishart": Family(
+        {"concentration": POSITIVE, "scale_matrix": DEFINITE},
+        CovarianceLaw,
+        lambda _, scale_matrix: CovarianceTransform(len(scale_matrix)),
+        lambda concentration, scale_matrix: scale_matrix / concentration,
+        ", with concentration the degrees of freedom",
+        rule=(lambda df, matrix: df > matrix.shape[-1] - 1, "concentration must exceed the matrix's order less 1"),
+        is_matrix=True,
+    ),
 }
 
 
@@ -111,13 +122,21 @@ class Priors(NamedTuple):
         return {name: shape for name, _, shape in self.entries}
 
     @property
+    def free_shapes(self) -> dict[str, tuple[int, ...]]:
+        """In unconstrained coordinates, where a symmetric matrix is a vector."""
+        return {
+            name: (math.comb(shape[0] + 1, 2),) if FAMILIES[family].is_matrix else shape
+            for name, family, shape in self.entries
+        }
+
+    @property
     def families(self) -> dict[str, Family]:
         return {name: FAMILIES[family] for name, family, _ in self.entries}
 
     def arguments(self, name: str, hypers: Mapping[str, Any]) -> list[Any]:
         return [hypers[f"{name}.{argument}"] for argument in self.families[name].arguments]
 
-    def _distributions(self, hypers: Arrays) -> dict[str, dist.Distribution]:
+    def _distributions(self, hypers: Arrays) -> dict[str, Any]:
         return {name: family.law(*self.arguments(name, hypers)) for name, family in self.families.items()}
 
     def log_terms(self, parameters: Arrays, hypers: Arrays) -> Arrays:
@@ -171,9 +190,13 @@ class PriorSpace(HyperSpace):
     """The families' arguments, labelled like their parameters and subject to the families' rules."""
 
     def __init__(self, priors: Priors, blocks: Mapping[str, Block]) -> None:
+        def block(name: str, argument: str, domain: Domain) -> Block:
+            is_scalar = priors.families[name].is_matrix and not domain.matrix
+            return Block(f"{name}.{argument}", () if is_scalar else blocks[name].axes, domain.pattern)
+
         super().__init__(
             [
-                (Block(f"{name}.{argument}", blocks[name].axes), domain)
+                (block(name, argument, domain), domain)
                 for name, family in priors.families.items()
                 for argument, domain in family.arguments.items()
             ]
@@ -225,7 +248,13 @@ def read_priors(parameters: Any, blocks: Sequence[Block] = ()) -> tuple[Priors, 
         shape = max((value.shape for value in values.values()), key=len)
         if 0 in shape:
             raise ValueError(f"The prior of {name} has an empty list of numbers.")
-        entries.append((name, family, known.setdefault(name, Block.of_shape(name, shape)).shape))
+        pattern: Pattern = "symmetric" if FAMILIES[family].is_matrix else "full"
+        if pattern == "symmetric" and (len(shape) != 2 or shape[0] != shape[1]):
+            raise ValueError(f"The {family} prior of {name} takes a number and a square matrix; got {numbers!r}.")
+        if known.setdefault(name, Block.of_shape(name, shape, pattern=pattern)).pattern != pattern:
+            wanted = "'inverse_wishart'" if pattern == "full" else "another family"
+            raise ValueError(f"{name} is {'no' if pattern != 'full' else 'a'} covariance matrix, so it needs {wanted}.")
+        entries.append((name, family, known[name].shape))
         hypers |= values
     return Priors(tuple(entries)), {name: known[name] for name in parameters}, hypers
 

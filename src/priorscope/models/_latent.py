@@ -63,6 +63,9 @@ class StateSpace(Model):
     _series: Series
     _diffuse: bool
 
+    def _read_parameters(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        return read_values(given, {name: self.quantities[name].shape for name in self.density.shapes}, "parameters")
+
     @float64()
     def smooth(self, parameters: Mapping[str, Any]) -> xr.Dataset:
         """The Kalman filter and smoother at one value of the parameters.
@@ -72,8 +75,7 @@ class StateSpace(Model):
         ``filtered_mean``, ``filtered_sd``, ``smoothed_mean`` and ``smoothed_sd`` (period, state), and each period's
         ``log_likelihood`` given the past.
         """
-        values = read_values(parameters, self.density.shapes, "parameters")
-        moments, terms = _smoother(self._structure.build)(values, self.data)
+        moments, terms = _smoother(self._structure.build)(self._read_parameters(parameters), self.data)
         if not np.isfinite(terms).all():
             raise ValueError("The likelihood is zero at these parameters, so there are no states to report.")
         names = [name for path in self._structure.paths for name in path.names or [path.name]]
@@ -117,7 +119,7 @@ class _LatentDensity(FunctionDensity):
             value = total({name: jnp.asarray(parameters[name], float) for name in priors.shapes}, sample)
             return jnp.where(value > -np.inf, value, -np.inf)  # never NaN
 
-        parts = (priors.log_terms, log_likelihood, priors.shapes, priors.supports())
+        parts = (priors.log_terms, log_likelihood, priors.free_shapes, priors.supports())
         super().__init__(*parts, spreads=priors.spreads, draw_prior=priors.draw)
         self.weighed_in_batches = self.size <= FEW_PARAMETERS
         self._states = jax.jit(partial(_states, structure))
@@ -225,7 +227,8 @@ def assemble_latent(
     density = _density(structure, setup.priors)
     origin = density.locate(setup.start, setup.space.unflatten(setup.theta), sample)
     for name, free in density.split(origin).items():
-        if not np.isfinite(free).all() or (np.abs(free).max() > 35 and setup.priors.families[name].rule):
+        family = setup.priors.families[name]
+        if not np.isfinite(free).all() or (np.abs(free).max() > 35 and family.rule and not family.is_matrix):
             raise ValueError(f"init[{name!r}] = {setup.start[name]} is not strictly inside its prior's support.")
     outcomes = period_outcomes(
         structure.reduced or structure.build,
@@ -235,7 +238,9 @@ def assemble_latent(
     )
     laws = [*setup.priors.laws(), *["The diffuse states start from a flat prior"] * diffuse]
     parts = (setup.space, setup.theta, origin, setup.blocks | minor, fingerprint(sample[:2]), tuple(laws), outcomes)
-    definition = Definition(title, density, sample, *parts, frozenset(minor), notes=tuple(notes), domains_complete=True)
+    definition = Definition(
+        title, density, sample, *parts, frozenset(minor), notes=tuple(notes), domains_complete=True, proper=True
+    )
     model = cls.from_definition(definition)
     model._structure, model._series, model._diffuse = structure, series, diffuse
     return with_forecast(model, forecast)

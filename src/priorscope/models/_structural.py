@@ -20,6 +20,7 @@ from priorscope.models._periods import Form, Sample
 from priorscope.models._system import default_coefficient_prior, spread
 from priorscope.models._written import distinct_names
 from priorscope.numerics.kalman import System
+from priorscope.numerics.small import cholesky
 
 _STATES = ("level", "slope")
 
@@ -118,6 +119,7 @@ def tvp_regression(
     prior: Mapping[str, Any] | None = None,
     *,
     varying: Sequence[str] | None = None,
+    correlated: bool = False,
     date: Any = None,
     diffuse: bool = True,
     parameters: Mapping[str, Any] | None = None,
@@ -133,6 +135,9 @@ def tvp_regression(
         Such as ``"inflation ~ unemployment"``, and a data frame in time order. The response may have gaps.
     varying
         The terms whose coefficients drift; by default all. The others are constant.
+    correlated
+        Whether their steps have a full covariance in place of ``sigma_beta``:
+        ``Q ~ InverseWishart(Q.concentration, Q.scale_matrix)``.
     prior, date, diffuse, parameters
         As for `local_level`.
     """
@@ -155,10 +160,16 @@ def tvp_regression(
     scale = _yardstick(equation.y - equation.x / sizes @ solution, equation.y, "its regressors")
     # Over the whole sample, one coefficient's drift may move y by three residual sds.
     steps = 3 * scale / (sizes[list(places)] * math.sqrt(len(seen)))
-    defaults: dict[str, Any] = {"sigma": ("half_normal", scale), "sigma_beta": ("half_normal", steps)}
+    defaults: dict[str, Any] = {"sigma": ("half_normal", scale)}
+    if flag(correlated, "correlated"):
+        # An inverse Wishart stays away from zero, so its mean is put at one residual sd.
+        defaults["Q"] = ("inverse_wishart", len(places) + 2, np.diag((steps / 3) ** 2))
+    else:
+        defaults["sigma_beta"] = ("half_normal", steps)
     if not diffuse:
         defaults["start"] = ("normal", *default_coefficient_prior(equation.y, equation.x))
     blocks = [Block("sigma"), Block("sigma_beta", (moving,)), Block("start", (terms,))]
+    blocks.append(Block("Q", (moving, moving), "symmetric"))
     setup = _read_setup(defaults, parameters, prior, blocks)
     check_size(len(seen), len(terms), setup)
     y, x = np.full((len(seen), 1), np.nan), np.zeros((len(seen), len(terms)))
@@ -187,7 +198,8 @@ def tvp_regression(
 def _regression(terms: tuple[str, ...], places: tuple[int, ...]) -> Structure:
     def build(parameters: Arrays, sample: Sample) -> Form:
         identity = np.eye(len(terms))
-        shocks = identity[:, places] * parameters["sigma_beta"]
+        moving = identity[:, places]
+        shocks = moving @ cholesky(parameters["Q"]) if "Q" in parameters else moving * parameters["sigma_beta"]
         return _form(parameters, sample.x[:, None], None, shocks, identity / sample.fixed)
 
     return Structure(build, (Path("beta", 0, terms),))
