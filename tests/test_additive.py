@@ -97,6 +97,40 @@ def test_with_a_knot_at_every_value_the_curve_is_the_smoothing_spline():
     np.testing.assert_allclose(found["value"], spline(grid) - y.mean(), atol=1e-5)
 
 
+@pytest.mark.parametrize("terms", ["x", pytest.param("x + a", marks=slow)])
+def test_a_penalty_on_the_slope_is_a_random_walk_in_the_column(terms):
+    frame = curved(40)
+    a, y, x = frame["a"].values, frame["y"].values, np.column_stack([np.ones(40), frame[terms.split(" + ")]])
+    model = ps.models.additive(f"y ~ {terms}", frame, "a", {"smoothness": 0.6}, penalty="slope", knots=40)
+    found = ps.sensitivity(model, ["log_evidence", "mean(effect)"], hypers="smoothness").data["value"].values
+
+    prior, centre = model.prior, np.eye(40) - 1 / 40
+    walk = centre @ np.minimum.outer(a, a) @ centre
+    walk, linear = walk / np.diag(walk).mean() / 0.6**2, prior["beta.scale"][:, None] ** 2 * x.T
+    spread, mean = np.eye(40) + x @ linear + walk, x @ prior["beta.loc"]
+    assert found[0] == pytest.approx(stats.multivariate_t(mean, spread * prior["sigma2.rate"] / 1.5, 3).logpdf(y))
+    pull = np.linalg.solve(spread, y - mean)
+    curve = walk @ pull + (a - a.mean()) * (linear @ pull)[2:].sum()
+    expected = np.interp(np.percentile(a, [10, 25, 50, 75, 90]), np.sort(a), curve[a.argsort()])
+    np.testing.assert_allclose(found[1:], expected, atol=1e-6)
+
+
+@slow
+def test_a_random_walk_in_the_date_is_the_local_level():
+    """Under flat priors on log σ² and the start, the evidence peaks at Durbin and Koopman's ratio of variances."""
+    prior = {"beta.scale": 1e4, "sigma2.concentration": 1e-9, "sigma2.rate": 1e-9}
+    nile = ps.datasets.nile()
+    model = ps.models.additive("volume ~ 1", nile, "year", prior, penalty="slope", knots=100)
+    ratio = 6 * 100 / (100**2 - 1) / model.prior["smoothness"].item() ** 2
+    # They have one degree of freedom less, which the flat start takes.
+    assert ratio == pytest.approx(1469.1 / 15099, rel=0.1)
+
+    new = {"year": [1871, 1899, 1970, 1990]}
+    found = ps.sensitivity(model.with_prediction(new), "mean(prediction_mean)", hypers="smoothness").data
+    level = ps.models.local_level(nile).smooth({"sigma": 1, "sigma_level": ratio**0.5})["smoothed_mean"]
+    assert_within(found["value"], level.values[[0, 28, 99, 99], 0], found["mcse"], 1e-4)
+
+
 def test_a_given_smoothness_is_kept_and_the_other_chosen():
     model = ps.models.additive("y ~ x", curved(), ["a", "b"], {"smoothness[b]": 123.456}, knots=10)
     assert model.prior["smoothness"][1] == 123.456
@@ -145,6 +179,7 @@ def test_predictions_follow_the_curve_and_go_on_straight():
         ({}, {"smooth": 3}, "column's name"),
         ({}, {"smooth": "aa"}, "Unknown column"),
         ({}, {"choose": "cv"}, "cross_validation"),
+        ({}, {"penalty": "slop"}, "Did you mean 'slope'"),
         ({}, {"knots": 2}, "knots"),
         ({}, {"prior": {"smoothness": 0}}, "above 0"),
     ],

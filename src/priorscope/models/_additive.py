@@ -14,7 +14,7 @@ from priorscope.core.labels import Block, unknown
 from priorscope.core.model import Model
 from priorscope.core.runtime import float64, one_blas_thread
 from priorscope.models import _system
-from priorscope.models._additive_basis import Basis, fit_basis
+from priorscope.models._additive_basis import PENALTIES, Basis, fit_basis
 from priorscope.models._additive_choice import CRITERIA, choose_smoothness, describe, log_limits
 from priorscope.models._additive_density import Data, Layout, density, unpack
 from priorscope.models._assemble import assemble, normal_prior
@@ -25,12 +25,10 @@ from priorscope.models._variances import Variance
 
 MAX_SMOOTHS, MAX_KNOTS, MAX_ENTRIES = 50, 500, 2**28
 _PERCENTILES = (10, 25, 50, 75, 90)
-_LAWS = (
-    "beta ~ Normal(loc, scale * sqrt(sigma2)), independently",
-    "Each curve is a line plus a natural cubic spline, whose normal prior penalises the squared second derivative "
-    "and has a root mean square of sqrt(sigma2) / smoothness over the data",
-    Variance().law,
-)
+_SHAPES = {
+    "curvature": "a line plus a natural cubic spline, whose normal prior penalises the squared second derivative",
+    "slope": "any trend in the formula plus a linear spline, whose normal prior penalises the squared slope",
+}
 
 
 @float64()
@@ -41,6 +39,7 @@ def additive(
     smooth: str | Sequence[str],
     prior: Mapping[str, Any] | None = None,
     *,
+    penalty: str = "curvature",
     choose: str = "evidence",
     knots: int = 20,
     points: int = 40,
@@ -58,9 +57,12 @@ def additive(
     formula, data
         The linear part, such as ``"price ~ bedrooms"`` or ``"price ~ 1"``, and a data frame.
     smooth
-        The columns that get a curve. It makes no difference whether the formula names them too.
+        The columns that get a curve. By default it makes no difference whether the formula names them too.
     prior
         Changes to the default prior, as for ``Model.with_prior``. A smoothness that it gives is not chosen.
+    penalty
+        ``"curvature"``; or ``"slope"``, which makes the bend a random walk in its column. That has a trend only if
+        the formula names the column, and without one it stays level beyond the data.
     choose
         ``"evidence"`` or ``"cross_validation"``: what picks each smoothness, under the rest of ``prior``.
     knots, points
@@ -69,13 +71,15 @@ def additive(
     names, prior = _read_names(smooth), {} if prior is None else prior
     if not isinstance(choose, str) or choose not in CRITERIA:
         raise unknown("criterion in choose", choose, CRITERIA)
+    if not isinstance(penalty, str) or penalty not in PENALTIES:
+        raise unknown("penalty", penalty, PENALTIES)
     knots, points, frame = whole_number(knots, "knots", 3, MAX_KNOTS), read_points(points), as_frame(data)
     equation, columns = read_formula(formula, frame), numeric_columns(frame, names, "smooth")
     source, *others = map(str, equation.specs[0].required_variables or [equation.response])
     if source in names and not others:
         raise ValueError(f"{source!r} is the response, so it cannot be in smooth.")
-    bases = [fit_basis(name, column, knots) for name, column in zip(names, columns.T, strict=True)]
-    added = [at for at, name in enumerate(names) if name not in equation.terms]
+    bases = [fit_basis(name, column, knots, PENALTIES[penalty]) for name, column in zip(names, columns.T, strict=True)]
+    added = [at for at, name in enumerate(names) if name not in equation.terms and penalty == "curvature"]
     terms = [*equation.terms, *(names[at] for at in added)]
     layout = Layout(len(terms), tuple(len(basis.sizes) for basis in bases))
     count = _checked_size(layout, len(frame))
@@ -97,7 +101,7 @@ def additive(
         (smoothness, POSITIVE, 1.0),
         *Variance().defaults(variance),
     ]
-    blocks, combinations = _curves(layout, names, [terms.index(name) for name in names], bases, columns, points)
+    blocks, combinations = _curves(layout, names, terms, bases, columns, points)
     functions = tuple((name, str(at)) for name, size in zip(names, layout.functions, strict=True) for at in range(size))
     straight = _system.least_squares(system._replace(design=system.design * (np.arange(count) < len(terms))))[0]
     model = assemble(
@@ -109,7 +113,11 @@ def additive(
         defaults,
         layout.name(straight, np.full((1, 1), variance)),
         observations=(y, equation.x, columns),
-        laws=_LAWS,
+        laws=(
+            "beta ~ Normal(loc, scale * sqrt(sigma2)), independently",
+            f"Each curve is {_SHAPES[penalty]} and has a root mean square of sqrt(sigma2) / smoothness over the data",
+            Variance().law,
+        ),
         outcomes=system_outcomes(unpack, [equation.response], loadings, frame.index, (y, x), read),
         minor=["curve", "spline"],
     ).with_prior(prior)
@@ -120,7 +128,8 @@ def additive(
         return model
     rows = (equation.y, x) if choose == "cross_validation" else None
     choice = choose_smoothness(layout, model.prior, model.data, rows, log_limits(bases, len(y)), free)
-    chosen, notes = {"smoothness": choice.smoothness}, tuple(describe(choice, smoothness.labels(), free, choose))
+    chosen = {"smoothness": choice.smoothness}
+    notes = tuple(describe(choice, smoothness.labels(), free, np.isin(names, terms), choose))
     model.definition = replace(model.definition, theta=space.assign(model.definition.theta, chosen), notes=notes)
     return model.with_prior(chosen)
 
@@ -145,13 +154,14 @@ def _checked_size(layout: Layout, rows: int) -> int:
 
 
 def _curves(
-    layout: Layout, names: list[str], slopes: list[int], bases: list[Basis], columns: np.ndarray, points: int
+    layout: Layout, names: list[str], terms: list[str], bases: list[Basis], columns: np.ndarray, points: int
 ) -> tuple[list[Block], dict[str, np.ndarray]]:
     """The blocks of ``effect`` and ``curve``, and the arrays that make them from the coefficients."""
 
     def combinations(at: int, values: np.ndarray) -> np.ndarray:
         rows = np.zeros((len(values), layout.terms + len(layout.owners)))
-        rows[:, slopes[at]] = values - columns[:, at].mean()
+        if names[at] in terms:
+            rows[:, terms.index(names[at])] = values - columns[:, at].mean()
         rows[:, layout.terms + np.flatnonzero(layout.owners == at)] = bases[at](values)
         return rows
 

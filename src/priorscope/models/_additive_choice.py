@@ -20,7 +20,7 @@ _FLAT = 1e-4  # in log likelihood; an end of the range that is this near the bes
 
 class Choice(NamedTuple):
     smoothness: np.ndarray
-    freedom: np.ndarray  # each curve's effective number of parameters, of which its trend is one
+    freedom: np.ndarray  # each bend's effective number of parameters
     ends: np.ndarray  # -1 or 1 where the best value is the least or the greatest that was tried
 
 
@@ -37,7 +37,7 @@ def _program(layout: Layout) -> Callable[..., Any]:
     def loss(logs: jax.Array, hypers: Arrays, data: Data, rows: Any) -> tuple[jax.Array, jax.Array]:
         posterior = layout.posterior(hypers | {"smoothness": jnp.exp(logs)}, data)
         learnt = 1 - jnp.sum(posterior.root[layout.terms :] ** 2, axis=1) * jnp.exp(2 * logs)[layout.owners]
-        freedom = jnp.ones_like(logs).at[layout.owners].add(learnt)
+        freedom = jnp.zeros_like(logs).at[layout.owners].add(learnt)
         if rows is None:
             return -posterior.log_evidence, freedom
         y, x = rows
@@ -90,11 +90,12 @@ def choose_smoothness(
     return Choice(rounded, np.asarray(_program(layout)(np.log(rounded), *inputs)[0][1]), ends)
 
 
-def describe(choice: Choice, labels: Sequence[str], free: np.ndarray, criterion: str) -> list[str]:
-    """Notes on what was chosen."""
+def describe(choice: Choice, labels: Sequence[str], free: np.ndarray, trends: np.ndarray, criterion: str) -> list[str]:
+    """Notes on what was chosen. ``trends`` says which curves have one, which counts as a parameter."""
+    freedom = choice.freedom + trends
     chosen, on_edge = np.flatnonzero(free).tolist(), np.flatnonzero(choice.ends).tolist()
     values = ", ".join(
-        f"{labels[at]} = {choice.smoothness[at]:g} ({choice.freedom[at]:.1f} effective parameters)" for at in chosen
+        f"{labels[at]} = {choice.smoothness[at]:g} ({freedom[at]:.1f} effective parameters)" for at in chosen
     )
     meanings = {
         1: "upper end of its range: the data ask for a straight line",
