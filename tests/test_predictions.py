@@ -7,7 +7,7 @@ import numpyro.distributions as dist
 import pandas as pd
 import pytest
 import zoo
-from scipy import special, stats
+from scipy import signal, special, stats
 from zoo import assert_within
 
 import priorscope as ps
@@ -154,6 +154,15 @@ def test_prior_draws_follow_the_prior(make):
     field = np.tanh((z - np.median(z, 0)) / spread)
     series = field * gradient + (1 - field**2) / spread
     assert_within(series.mean(0), 0, series.std(0) / len(z) ** 0.5)
+
+
+def test_a_fit_plots_its_autocorrelations():
+    fit = ps.fit(zoo.windsor())
+    # An AR(1) in place of the draws, whose autocorrelations are known.
+    chains = signal.lfilter([1], [1, -0.7], np.random.default_rng(0).standard_normal((4, 1000)))
+    fit.draws["posterior"]["sigma2"].values[:] = chains
+    (axes,) = fit.plot("autocorrelation", "sigma2").axes
+    assert_within([bar.get_height() for bar in axes.containers[0]], 0.7 ** np.arange(1, 41), np.sqrt(3 / 4000))
 
 
 def test_a_fit_plots_its_prior(tmp_path):

@@ -75,13 +75,14 @@ class Fit(Result):
     def plot(self, kind: str = "chains", quantities: str | Iterable[str] | None = None) -> Any:
         """A matplotlib figure of some quantities, by default the first.
 
-        ``kind`` is ``"chains"``, for histograms and traces; ``"prior"``, for each prior against its posterior; or
-        ``"path"``, for bands over the dates of a state or a volatility, such as ``"level"`` or ``"volatility[rate]"``.
+        ``kind`` is ``"chains"``, for histograms and traces; ``"autocorrelation"``; ``"prior"``, for each prior
+        against its posterior; or ``"path"``, for bands over the dates of a state or a volatility, such as
+        ``"level"`` or ``"volatility[rate]"``.
         """
-        from priorscope.plots.draws import plot_draws, plot_updates
+        from priorscope.plots.draws import plot_autocorrelations, plot_draws, plot_updates
         from priorscope.plots.paths import plot_paths
 
-        if kind not in (kinds := ("chains", "prior", "path")):
+        if kind not in (kinds := ("chains", "autocorrelation", "prior", "path")):
             raise unknown("kind of plot", kind, kinds)
         if kind == "path":
             return plot_paths(self, quantities)
@@ -90,6 +91,8 @@ class Fit(Result):
         shown = [labels[at] for at in rows]
         if kind == "chains":
             return plot_draws(self._series(rows), shown, self.converged)
+        if kind == "autocorrelation":
+            return plot_autocorrelations(self._series(rows), shown, self.converged)
         whole = self if "prior" in self.draws.children else self.extended("prior")
         return plot_updates(whole._series(rows, "prior"), self._series(rows), shown, self.converged)
 

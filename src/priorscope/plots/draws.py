@@ -8,6 +8,8 @@ import xarray as xr
 from priorscope.core.labels import choose
 from priorscope.plots.canvas import BLUE, GREY, RED, Plot, open_frame, panels, plain, warn
 
+_MAX_LAG = 40
+
 
 def plot_draws(series: np.ndarray, labels: Sequence[str], converged: bool) -> Plot:
     """A row per quantity of ``series`` (chain, draw, quantity): each chain's histogram and trace."""
@@ -25,6 +27,27 @@ def plot_draws(series: np.ndarray, labels: Sequence[str], converged: bool) -> Pl
             open_frame(axes)
             axes.tick_params(labelsize=8)
     grid[-1, 1].set_xlabel("draw")
+    if not converged:
+        warn(figure, "Unresolved: the chains did not converge")
+    return figure
+
+
+def plot_autocorrelations(series: np.ndarray, labels: Sequence[str], converged: bool) -> Plot:
+    """Each quantity's autocorrelations, averaged over the chains, with the 95% band of independent draws."""
+    from arviz_stats.base import array_stats
+
+    chains, draws = series.shape[:2]
+    lags, band = np.arange(1, min(_MAX_LAG, draws // 2) + 1), 1.96 / np.sqrt(chains * draws)
+    figure, grid = panels(len(labels), 3.4, 2.3)
+    for axes, label, own in zip(grid, labels, series.transpose(2, 0, 1), strict=True):
+        found = array_stats.autocorr(own).mean(0)[lags]
+        axes.axhspan(-band, band, color=GREY, alpha=0.25, linewidth=0)
+        axes.bar(lags, found, color=BLUE)
+        axes.set(xlabel="lag", ylim=(np.nanmin([-0.2, *found - 0.05]), 1))
+        axes.set_title(plain(label), loc="left", fontsize=10)
+        axes.tick_params(labelsize=8)
+        open_frame(axes)
+    grid[0].set_ylabel("autocorrelation")
     if not converged:
         warn(figure, "Unresolved: the chains did not converge")
     return figure
