@@ -85,6 +85,10 @@ class Density(ABC):
             start += math.prod(shape)
         return arrays
 
+    def join(self, free: Arrays) -> jax.Array:
+        """The inverse of ``split``."""
+        return jnp.concatenate([jnp.ravel(free[name]) for name in self.shapes])
+
     def prior_and_likelihood(self, z: jax.Array, hypers: Arrays, data: Any) -> tuple[jax.Array, jax.Array]:
         """The two log densities of ``evaluate``."""
         return self.evaluate(z, hypers, data)[:2]
@@ -142,8 +146,84 @@ def bijection(support: Support, hypers: Arrays) -> Transform:
     return biject_to(support) if isinstance(support, Constraint) else bijection(support(hypers), hypers)
 
 
-class FunctionDensity(Density):
-    """A density made of pure JAX functions: users' ``Model`` and every built-in model.
+def onto_supports(free: Arrays, supports: Mapping[str, Support], hypers: Arrays) -> tuple[Arrays, jax.Array]:
+    """Unconstrained arrays as parameters, and the log Jacobian of that map."""
+    parameters, log_jacobian = dict(free), jnp.zeros(())
+    for name, support in supports.items():
+        transform = bijection(support, hypers)
+        parameters[name] = transform(free[name])
+        log_jacobian += jnp.sum(transform.log_abs_det_jacobian(free[name], parameters[name]))
+    return parameters, log_jacobian
+
+
+def off_supports(parameters: Arrays, supports: Mapping[str, Support], hypers: Arrays) -> Arrays:
+    """The inverse of ``onto_supports``."""
+    return parameters | {name: bijection(support, hypers).inv(parameters[name]) for name, support in supports.items()}
+
+
+def scales_of_locations(hypers: Arrays) -> Arrays:
+    """For each ``.loc``, its own ``.scale``, if it has one."""
+    scales = {name: hypers.get(name.removesuffix("loc") + "scale") for name in hypers if name.endswith(".loc")}
+    return {name: scale for name, scale in scales.items() if scale is not None and scale.size in (1, hypers[name].size)}
+
+
+class NaturalDensity(Density):
+    """A density written in the parameters' natural coordinates, with a map onto those from ``z``.
+
+    ``log_likelihood`` and ``quantities`` take ``(parameters, data)``; the first is summed.
+    """
+
+    def __init__(
+        self,
+        shapes: Mapping[str, tuple[int, ...]],
+        log_likelihood: Callable[[Arrays, Any], Any],
+        quantities: Callable[[Arrays, Any], Arrays] | None,
+    ) -> None:
+        super().__init__(shapes)
+        self._given_likelihood, self._given_quantities = log_likelihood, quantities
+        # Apart from the quantities, whose derivatives a sampler would trace only to drop them.
+        self._bare = jax.jit(self._evaluate_parameters)
+
+    @abstractmethod
+    def _constrain(self, free: Arrays, hypers: Arrays, data: Any) -> tuple[Arrays, jax.Array]:
+        """The parameters from their unconstrained arrays, and the log Jacobian."""
+
+    @abstractmethod
+    def _terms(self, parameters: Arrays, hypers: Arrays, data: Any) -> Arrays:
+        """The log prior, as named scalars."""
+
+    def _log_prior(self, parameters: Arrays, hypers: Arrays, data: Any) -> jax.Array:
+        return sum(self._terms(parameters, hypers, data).values(), jnp.zeros(()))
+
+    def _log_likelihood(self, parameters: Arrays, hypers: Arrays, data: Any) -> jax.Array:
+        return jnp.sum(self._given_likelihood(dict(parameters), data)).astype(float)
+
+    def _with_quantities(self, values: Arrays, hypers: Arrays, data: Any) -> Arrays:
+        return values | (self._given_quantities(values, data) if self._given_quantities else {})
+
+    def _evaluate_parameters(self, z: jax.Array, hypers: Arrays, data: Any) -> Evaluation:
+        parameters, log_jacobian = self._constrain(self.split(z), hypers, data)
+        log_prior = self._log_prior(parameters, hypers, data) + log_jacobian
+        return Evaluation(log_prior, self._log_likelihood(parameters, hypers, data), parameters)
+
+    def _evaluate(self, z: jax.Array, hypers: Arrays, data: Any) -> Evaluation:
+        found = self._bare(z, hypers, data)
+        # A jitted call sorts the names.
+        values = {name: found.values[name] for name in self.shapes} | found.values
+        return found._replace(values=self._with_quantities(values, hypers, data))
+
+    def prior_and_likelihood(self, z: jax.Array, hypers: Arrays, data: Any) -> tuple[jax.Array, jax.Array]:
+        return self._bare(z, hypers, data)[:2]
+
+    def prior_terms(self, free: Arrays, hypers: Arrays, data: Any) -> Arrays:
+        return self._terms(self._constrain(free, hypers, data)[0], hypers, data)
+
+    def log_density(self, parameters: Arrays, hypers: Arrays, data: Any) -> jax.Array:
+        return self._log_prior(parameters, hypers, data) + self._log_likelihood(parameters, hypers, data)
+
+
+class FunctionDensity(NaturalDensity):
+    """A density made of pure JAX functions, as of users' ``Model``.
 
     Parameters
     ----------
@@ -175,73 +255,32 @@ class FunctionDensity(Density):
         closed_form: ClosedForm | None = None,
         draw_prior: Callable[[jax.Array, Arrays], Arrays] | None = None,
     ) -> None:
-        super().__init__(shapes)
-        self._given_prior, self._log_likelihood, self._supports = log_prior, log_likelihood, dict(supports)
-        self._quantities, self._known_spreads = quantities, spreads
+        super().__init__(shapes, log_likelihood, quantities)
+        self._given_prior, self._supports, self._known_spreads = log_prior, dict(supports), spreads
         self.gibbs, self.closed_form, self._draw_prior = gibbs, closed_form, draw_prior
-        # Apart from the quantities, whose derivatives a sampler would trace only to drop them.
-        self._bare = jax.jit(self._evaluate_parameters)
-
-    def prior_and_likelihood(self, z: jax.Array, hypers: Arrays, data: Any) -> tuple[jax.Array, jax.Array]:
-        return self._bare(z, hypers, data)[:2]
 
     def draw_prior(self, key: jax.Array, hypers: Arrays, data: Any) -> jax.Array:
         if self._draw_prior is None:
             raise NotImplementedError
         return self.unconstrain(self._draw_prior(key, dict(hypers)), hypers, data)
 
-    def _terms(self, parameters: Arrays, hypers: Arrays) -> Arrays:
+    def _constrain(self, free: Arrays, hypers: Arrays, data: Any) -> tuple[Arrays, jax.Array]:
+        return onto_supports(free, self._supports, hypers)
+
+    def _terms(self, parameters: Arrays, hypers: Arrays, data: Any) -> Arrays:
         terms = self._given_prior(dict(parameters), dict(hypers))
         terms = terms if isinstance(terms, Mapping) else {"prior": terms}
         return {name: jnp.sum(term).astype(float) for name, term in terms.items()}
 
-    def _log_prior(self, parameters: Arrays, hypers: Arrays) -> jax.Array:
-        return sum(self._terms(parameters, hypers).values(), jnp.zeros(()))
-
-    def prior_terms(self, free: Arrays, hypers: Arrays, data: Any) -> Arrays:
-        return self._terms(self._constrain(free, hypers)[0], hypers)
-
-    def _constrain(self, unconstrained: Arrays, hypers: Arrays) -> tuple[Arrays, jax.Array]:
-        parameters, log_jacobian = dict(unconstrained), jnp.zeros(())
-        for name, support in self._supports.items():
-            transform, free = bijection(support, hypers), parameters[name]
-            parameters[name] = transform(free)
-            log_jacobian += jnp.sum(transform.log_abs_det_jacobian(free, parameters[name]))
-        return parameters, log_jacobian
-
-    def _evaluate_parameters(self, z: jax.Array, hypers: Arrays, data: Any) -> Evaluation:
-        parameters, log_jacobian = self._constrain(self.split(z), hypers)
-        return Evaluation(
-            self._log_prior(parameters, hypers) + log_jacobian,
-            jnp.sum(self._log_likelihood(dict(parameters), data)).astype(z.dtype),
-            parameters,
-        )
-
-    def _evaluate(self, z: jax.Array, hypers: Arrays, data: Any) -> Evaluation:
-        log_prior, log_likelihood, values = self._bare(z, hypers, data)
-        values = {name: values[name] for name in self.shapes}
-        return Evaluation(
-            log_prior, log_likelihood, values | (self._quantities(values, data) if self._quantities else {})
-        )
-
     def _spreads(self, z: jax.Array, hypers: Arrays, data: Any) -> Arrays:
-        scales = {name: hypers.get(name.removesuffix("loc") + "scale") for name in hypers if name.endswith(".loc")}
-        known = {
-            name: scale for name, scale in scales.items() if scale is not None and scale.size in (1, hypers[name].size)
-        }
+        known = scales_of_locations(hypers)
         if self._known_spreads:
             return known | self._known_spreads(hypers)
-        log_prior = partial(self._log_prior, self._constrain(self.split(z), hypers)[0])
+        log_prior = partial(self._log_prior, self._constrain(self.split(z), hypers, data)[0], data=data)
         return known | {name: curvature_spread(log_prior, hypers, name) for name in hypers.keys() - known.keys()}
-
-    def log_density(self, parameters: Arrays, hypers: Arrays, data: Any) -> jax.Array:
-        return self._log_prior(parameters, hypers) + jnp.sum(self._log_likelihood(parameters, data))
 
     def unconstrain(self, parameters: Arrays, hypers: Arrays, data: Any) -> jax.Array:
         # A quantity that replaces a parameter holds the parameter in its leading entries.
-        shapes = jax.eval_shape(self._constrain, self.split(jnp.zeros(self.size)), hypers)[0]
+        shapes = jax.eval_shape(lambda z: onto_supports(self.split(z), self._supports, hypers)[0], jnp.zeros(self.size))
         parameters = {name: parameters[name][tuple(map(slice, shape.shape))] for name, shape in shapes.items()}
-        free = parameters | {
-            name: bijection(support, hypers).inv(parameters[name]) for name, support in self._supports.items()
-        }
-        return jnp.concatenate([jnp.ravel(free[name]) for name in self.shapes])
+        return self.join(off_supports(parameters, self._supports, hypers))

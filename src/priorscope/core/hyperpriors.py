@@ -84,9 +84,7 @@ class _Hierarchy(Density):
 
     def prior_terms(self, free: Arrays, hypers: Arrays, data: Any) -> Arrays:
         values, terms, _ = self._top(free, hypers)
-        z, *rest = self._below(jnp.concatenate([jnp.ravel(free[name]) for name in self.shapes]), values, hypers, data)[
-            0
-        ]
+        z, *rest = self._below(self.join(free), values, hypers, data)[0]
         return self._inner.prior_terms(self._inner.split(z), *rest) | terms
 
     def _spreads(self, z: jax.Array, hypers: Arrays, data: Any) -> Arrays:

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from priorscope.core.density import Arrays, Density, Evaluation
+from priorscope.core.density import Arrays, Density, Evaluation, scales_of_locations
 
 
 class NoncentredDensity(Density):
@@ -45,14 +45,10 @@ class NoncentredDensity(Density):
         return self.natural_terms(self.build(free, hypers, data)[0], hypers, data)
 
     def _spreads(self, z: jax.Array, hypers: Arrays, data: Any) -> Arrays:
-        return {name: hypers[name.removesuffix("loc") + "scale"] for name in hypers if name.endswith(".loc")}
+        return scales_of_locations(hypers)
 
     def log_density(self, parameters: Arrays, hypers: Arrays, data: Any) -> jax.Array:
         return sum(self.natural_terms(parameters, hypers, data).values(), jnp.sum(self.log_terms(parameters, data)))
 
     def unconstrain(self, parameters: Arrays, hypers: Arrays, data: Any) -> jax.Array:
         return self.join(self.standardise(parameters, hypers, data))
-
-    def join(self, free: Arrays) -> jax.Array:
-        """The inverse of ``split``."""
-        return jnp.concatenate([jnp.ravel(free[name]) for name in self.shapes])

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from priorscope.core.density import Arrays, Density, Evaluation, Support, bijection
+from priorscope.core.density import Arrays, NaturalDensity, Support, off_supports, onto_supports, scales_of_locations
 from priorscope.numerics.gibbs import Gibbs
 
 
@@ -29,17 +29,11 @@ class Part:
 
     def constrain(self, free: Arrays, earlier: Arrays, hypers: Arrays, data: Any) -> tuple[Arrays, Any]:
         """This part's parameters from their unconstrained arrays, and the log Jacobian."""
-        parameters, log_jacobian = {name: free[name] for name in self.shapes}, jnp.zeros(())
-        for name, support in self.supports.items():
-            transform = bijection(support, hypers)
-            parameters[name] = transform(free[name])
-            log_jacobian += jnp.sum(transform.log_abs_det_jacobian(free[name], parameters[name]))
-        return parameters, log_jacobian
+        return onto_supports({name: free[name] for name in self.shapes}, self.supports, hypers)
 
     def unconstrain(self, parameters: Arrays, hypers: Arrays, data: Any) -> Arrays:
         """The inverse of ``constrain``."""
-        free = {name: bijection(support, hypers).inv(parameters[name]) for name, support in self.supports.items()}
-        return {name: parameters[name] for name in self.shapes} | free
+        return off_supports({name: parameters[name] for name in self.shapes}, self.supports, hypers)
 
     def log_prior(self, parameters: Arrays, hypers: Arrays, data: Any) -> Arrays:
         """The normalised log density in natural coordinates, as a term per parameter. Arrays are summed."""
@@ -88,8 +82,8 @@ class Stacked(Part):
         return jax.vmap(self.part.spreads)(hypers)
 
 
-class PartsDensity(Density):
-    """``log_likelihood`` and ``quantities`` take ``(parameters, data)``; the first is summed."""
+class PartsDensity(NaturalDensity):
+    """The parts' parameters and priors, in their order, under one likelihood."""
 
     def __init__(
         self,
@@ -99,11 +93,9 @@ class PartsDensity(Density):
         quantities: Callable[[Arrays, Any], Arrays] | None = None,
         gibbs: Gibbs | None = None,
     ) -> None:
-        super().__init__({name: shape for part in parts for name, shape in part.shapes.items()})
+        shapes = {name: shape for part in parts for name, shape in part.shapes.items()}
+        super().__init__(shapes, log_likelihood, quantities)
         self.parts, self.gibbs = tuple(parts), gibbs
-        self._log_likelihood, self._quantities = log_likelihood, quantities
-        # Apart from the quantities, whose derivatives a sampler would trace only to drop them.
-        self._bare = jax.jit(self._evaluate_parameters)
 
     def _constrain(self, free: Arrays, hypers: Arrays, data: Any) -> tuple[Arrays, jax.Array]:
         parameters: Arrays = {}
@@ -117,24 +109,10 @@ class PartsDensity(Density):
         terms = (term for part in self.parts for term in part.log_prior(parameters, hypers, data).items())
         return {name: jnp.sum(term) for name, term in terms}
 
-    def _evaluate_parameters(self, z: jax.Array, hypers: Arrays, data: Any) -> Evaluation:
-        parameters, log_jacobian = self._constrain(self.split(z), hypers, data)
-        log_prior = sum(self._terms(parameters, hypers, data).values(), log_jacobian)
-        return Evaluation(log_prior, jnp.sum(self._log_likelihood(parameters, data)), parameters)
-
-    def _evaluate(self, z: jax.Array, hypers: Arrays, data: Any) -> Evaluation:
-        log_prior, log_likelihood, values = self._bare(z, hypers, data)
+    def _with_quantities(self, values: Arrays, hypers: Arrays, data: Any) -> Arrays:
         for part in self.parts:
             values = values | part.quantities(values, hypers, data)
-        return Evaluation(
-            log_prior, log_likelihood, values | (self._quantities(values, data) if self._quantities else {})
-        )
-
-    def prior_and_likelihood(self, z: jax.Array, hypers: Arrays, data: Any) -> tuple[jax.Array, jax.Array]:
-        return self._bare(z, hypers, data)[:2]
-
-    def prior_terms(self, free: Arrays, hypers: Arrays, data: Any) -> Arrays:
-        return self._terms(self._constrain(free, hypers, data)[0], hypers, data)
+        return super()._with_quantities(values, hypers, data)
 
     def draw_parameters(self, key: jax.Array, hypers: Arrays, data: Any) -> Arrays:
         """One draw from the prior, in natural coordinates."""
@@ -147,15 +125,9 @@ class PartsDensity(Density):
         return self.unconstrain(self.draw_parameters(key, hypers, data), hypers, data)
 
     def _spreads(self, z: jax.Array, hypers: Arrays, data: Any) -> Arrays:
-        scales = {name: name.removesuffix("loc") + "scale" for name in hypers if name.endswith(".loc")}
-        known = {name: hypers[scale] for name, scale in scales.items() if scale in hypers}
-        return known | {name: spread for part in self.parts for name, spread in part.spreads(hypers).items()}
-
-    def log_density(self, parameters: Arrays, hypers: Arrays, data: Any) -> jax.Array:
-        return sum(self._terms(parameters, hypers, data).values(), jnp.sum(self._log_likelihood(parameters, data)))
+        own = {name: spread for part in self.parts for name, spread in part.spreads(hypers).items()}
+        return scales_of_locations(hypers) | own
 
     def unconstrain(self, parameters: Arrays, hypers: Arrays, data: Any) -> jax.Array:
-        free = {
-            name: array for part in self.parts for name, array in part.unconstrain(parameters, hypers, data).items()
-        }
-        return jnp.concatenate([jnp.ravel(free[name]) for name in self.shapes])
+        arrays = (array for part in self.parts for array in part.unconstrain(parameters, hypers, data).items())
+        return self.join(dict(arrays))

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax.scipy.stats import norm
 from numpyro.distributions import constraints
 
-from priorscope.core.density import Arrays, Evaluation, FunctionDensity
+from priorscope.core.density import Arrays, FunctionDensity
 from priorscope.models import _system
 from priorscope.models._bvar import conjugate, hierarchical, independent, sparse
 from priorscope.models._bvar.layout import Data, Family, Sizes
@@ -89,39 +89,29 @@ class VARDensity(FunctionDensity):
 
         return replace(gibbs, noise=noise, sweep=sweep, ordinate=ordinate if gibbs.ordinate else None)
 
-    def _parameters(self, free: Arrays, hypers: Arrays, data: Data) -> tuple[Arrays, jax.Array]:
-        standard, log_jacobian = self._constrain(free, hypers)
+    def _constrain(self, free: Arrays, hypers: Arrays, data: Data) -> tuple[Arrays, jax.Array]:
+        standard, log_jacobian = super()._constrain(free, hypers, data)
         if self._family.coordinates is None:
             return standard, log_jacobian
         moved, more = self._family.coordinates.forward(standard, hypers, data)
         return standard | moved, log_jacobian + more
 
-    def _evaluate_parameters(self, z: jax.Array, hypers: Arrays, data: Data) -> Evaluation:
-        parameters, log_jacobian = self._parameters(self.split(z), hypers, data)
-        log_prior = self._log_prior(parameters, hypers) + self._log_future(parameters) + log_jacobian
-        return Evaluation(log_prior, self._log_likelihood(parameters, data), parameters)
+    def _log_prior(self, parameters: Arrays, hypers: Arrays, data: Data) -> jax.Array:
+        return super()._log_prior(parameters, hypers, data) + self._log_future(parameters)
 
     def _log_joint(self, z: jax.Array, hypers: Arrays, data: Data) -> jax.Array:
         if self._family.coordinates and (log_joint := self._family.coordinates.log_joint):
-            standard, log_jacobian = self._constrain(self.split(z), hypers)
+            standard, log_jacobian = super()._constrain(self.split(z), hypers, data)
             return log_joint(standard, hypers, data) + log_jacobian + self._log_future(standard)
         log_prior, log_likelihood, _ = self._evaluate_parameters(z, hypers, data)
         return log_prior + log_likelihood
 
-    def _evaluate(self, z: jax.Array, hypers: Arrays, data: Data) -> Evaluation:
-        log_prior, log_likelihood, parameters = self._evaluate_parameters(z, hypers, data)
-        own = self._family.quantities(parameters, hypers) if self._family.quantities else {}
-        structural = quantities(self._sizes, self._structure, parameters, data)
-        return Evaluation(log_prior, log_likelihood, parameters | own | structural)
+    def _with_quantities(self, values: Arrays, hypers: Arrays, data: Data) -> Arrays:
+        own = self._family.quantities(values, hypers) if self._family.quantities else {}
+        return values | own | quantities(self._sizes, self._structure, values, data)
 
     def log_posterior(self, z: jax.Array, hypers: Arrays, data: Data) -> jax.Array:
         return self._height(z, hypers, data)
-
-    def prior_terms(self, free: Arrays, hypers: Arrays, data: Data) -> Arrays:
-        return self._terms(self._parameters(free, hypers, data)[0], hypers)
-
-    def log_density(self, parameters: Arrays, hypers: Arrays, data: Data) -> jax.Array:
-        return super().log_density(parameters, hypers, data) + self._log_future(parameters)
 
     def unconstrain(self, parameters: Arrays, hypers: Arrays, data: Data) -> jax.Array:
         if self._family.coordinates:

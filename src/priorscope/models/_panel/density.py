@@ -28,10 +28,8 @@ class MarginalDensity(PartsDensity):
         super().__init__(parts, log_likelihood)
         self._latent = jax.jit(latent)
 
-    def _evaluate_parameters(self, z: jax.Array, hypers: Arrays, data: Any) -> Evaluation:
-        parameters, log_jacobian = self._constrain(self.split(z), hypers, data)
-        log_prior = sum(self._terms(parameters, hypers, data).values(), log_jacobian)
-        return Evaluation(log_prior, self._log_likelihood(hypers | parameters, data), parameters)
+    def _log_likelihood(self, parameters: Arrays, hypers: Arrays, data: Any) -> jax.Array:
+        return super()._log_likelihood(hypers | parameters, hypers, data)
 
     def _evaluate(self, z: jax.Array, hypers: Arrays, data: Any, seed: jax.Array | None = None) -> Evaluation:
         found = super()._evaluate(z, hypers, data)
@@ -40,9 +38,6 @@ class MarginalDensity(PartsDensity):
 
     def values(self, z: jax.Array, hypers: Arrays, data: Any, seed: jax.Array) -> Arrays:
         return self.evaluate(z, hypers, data, seed).values
-
-    def log_density(self, parameters: Arrays, hypers: Arrays, data: Any) -> jax.Array:
-        return sum(self._terms(parameters, hypers, data).values(), self._log_likelihood(hypers | parameters, data))
 
 
 def residuals(columns: Any, beta: jax.Array) -> jax.Array:
