@@ -13,7 +13,7 @@ from numpyro.distributions import constraints
 from priorscope.core.density import Arrays, Support
 from priorscope.models._parts import Part
 from priorscope.models._regression.response import Data, Response, Rows, Working
-from priorscope.numerics.truncated import cdf, log_cdf, log_mass, truncated_normal
+from priorscope.numerics.truncated import cdf, log_cdf, log_mass, positive_normal, truncated_normal
 from priorscope.numerics.variates import polya_gamma
 
 
@@ -33,7 +33,7 @@ class Probit(Binary):
 
     def condition(self, parameters: Arrays, noise: Any, hypers: Arrays, data: Data) -> tuple[Arrays, Working]:
         index, sign = self.index(parameters, data.rows), 2 * data.rows.y - 1
-        errors = sign * truncated_normal(jax.random.uniform(noise, index.shape), -sign * index, np.inf)
+        errors = sign * positive_normal(jax.random.uniform(noise, index.shape), sign * index) - index
         return {}, Working(data.gram, errors @ data.rows.x)
 
 
