@@ -135,7 +135,8 @@ def predictive_check(
         As for ``sensitivity``.
     tests
         Functions by name, ``test(y)`` or ``test(y, parameters)``, which may use NumPy. ``y`` is the outcome, or a
-        dict if there are several. By default the mean, sd, skewness, kurtosis and extremes of each; for choices, shares.
+        dict if there are several. By default the mean, sd, skewness, kurtosis and extremes of each; for choices,
+        their shares.
     prior
         Whether to draw the parameters from the prior.
     draws

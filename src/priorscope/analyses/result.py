@@ -11,9 +11,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import xarray as xr
 
-from priorscope import __version__
 from priorscope.core.files import replacing
 from priorscope.core.model_set import Subject
+from priorscope.core.version import VERSION
 from priorscope.engine.tally import MAX_PARETO_K, OK, Estimates
 
 FORMAT_VERSION = 1
@@ -60,7 +60,7 @@ class Result(ABC):
 @cache
 def _versions() -> str:
     packages = [f"{name} {version(name)}" for name in ("jax", "numpyro", "blackjax", "numpy", "scipy")]
-    return "\n".join([f"priorscope {__version__}", *packages, f"Python {platform.python_version()}"])
+    return "\n".join([f"priorscope {VERSION}", *packages, f"Python {platform.python_version()}"])
 
 
 def record(model: Subject, seed: int, variables: dict[str, Any], coords: dict[str, Any], **attrs: Any) -> xr.Dataset:
@@ -71,7 +71,7 @@ def record(model: Subject, seed: int, variables: dict[str, Any], coords: dict[st
         "notes": "\n".join(model.definition.notes),
         "data_hash": model.definition.data_hash,
         "seed": str(seed),
-        "priorscope_version": __version__,
+        "priorscope_version": VERSION,
         "versions": _versions(),
     }
     return xr.Dataset(

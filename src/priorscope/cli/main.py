@@ -10,9 +10,9 @@ from typing import Annotated, Any
 
 import typer
 
-from priorscope import __version__
 from priorscope.cli.cache import enable_compilation_cache
 from priorscope.cli.exits import Exit, reported, stop
+from priorscope.core.version import VERSION
 
 app = typer.Typer(
     add_completion=False,
@@ -28,7 +28,7 @@ Debug = Annotated[bool, typer.Option("--debug", help="Show an error's traceback.
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        typer.echo(f"priorscope {__version__}")
+        typer.echo(f"priorscope {VERSION}")
         raise typer.Exit
 
 

@@ -12,9 +12,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from priorscope import __version__
 from priorscope.core.blocks import Conditional
 from priorscope.core.model import Model
+from priorscope.core.version import VERSION
 from priorscope.engine.methods import Plan
 
 _ADDRESS = re.compile(r"0x[0-9a-f]+")
@@ -25,7 +25,7 @@ def code_version() -> str:
     """The version, with a hash of the source, since a copy from a repository changes between releases."""
     sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     digest = hashlib.sha256("".join(path.read_text("utf-8") for path in sources).encode())
-    return f"{__version__}+{digest.hexdigest()[:8]}"
+    return f"{VERSION}+{digest.hexdigest()[:8]}"
 
 
 def signature(plan: Plan) -> str:
