@@ -31,7 +31,8 @@ def public(module, kind):
 def call(name, entry):
     signature = inspect.signature(entry)
     arguments = [each.replace(annotation=each.empty) for each in signature.parameters.values() if each.name != "self"]
-    return name + str(signature.replace(parameters=arguments, return_annotation=signature.empty))
+    text = str(signature.replace(parameters=arguments, return_annotation=signature.empty))
+    return name + re.sub(r"<function .*? at 0x\w+>", "...", text)
 
 
 def prose(entry):
