@@ -107,7 +107,7 @@ class _Hierarchy(Density):
         top = sum(jnp.sum(each.at(hypers).log_prob(parameters[each.block.name])) for each in self._hyperpriors)
         return top + self._inner.log_density(parameters, self.inner_hypers(parameters, hypers), data)
 
-    def join(self, z: jax.Array, parameters: Mapping[str, Any], hypers: Mapping[str, Any], data: Any) -> jax.Array:
+    def stack(self, z: jax.Array, parameters: Mapping[str, Any], hypers: Mapping[str, Any], data: Any) -> jax.Array:
         """The whole z, from the inner model's and the new parameters."""
         if self._recentring:
             z = self._recentring.inverse(z, self._inner_prior(self.inner_hypers(parameters, hypers), data))
@@ -116,14 +116,14 @@ class _Hierarchy(Density):
 
     def unconstrain(self, parameters: Arrays, hypers: Arrays, data: Any) -> jax.Array:
         z = self._inner.unconstrain(parameters, self.inner_hypers(parameters, hypers), data)
-        return self.join(z, parameters, hypers, data)
+        return self.stack(z, parameters, hypers, data)
 
     def draw_prior(self, key: jax.Array, hypers: Arrays, data: Any) -> jax.Array:
         key, *keys = jax.random.split(key, 1 + len(self._hyperpriors))
         values = {
             each.block.name: each.at(hypers).sample(one) for each, one in zip(self._hyperpriors, keys, strict=True)
         }
-        return self.join(self._inner.draw_prior(key, self.inner_hypers(values, hypers), data), values, hypers, data)
+        return self.stack(self._inner.draw_prior(key, self.inner_hypers(values, hypers), data), values, hypers, data)
 
 
 def _read(model: Model, label: str, law: Any) -> _Hyperprior:
@@ -233,7 +233,7 @@ def with_hyperpriors(model: Model, laws: Mapping[str, Any]) -> Model:
         each.block.name: value.reshape(each.block.shape) if each.block.axes else value.mean()
         for each, value in zip(hyperpriors, old_values.values(), strict=True)
     }
-    start = once(density.join)(recentring.mode if recentring else model.definition.start, values, prior, model.data)
+    start = once(density.stack)(recentring.mode if recentring else model.definition.start, values, prior, model.data)
 
     def rewired(fn: Callable[..., Any]) -> Callable[..., Any]:
         return lambda *args: fn(*args[:-2], density.inner_hypers(*args[-3:-1]), args[-1])

@@ -83,7 +83,7 @@ class Context:
 
     def _tests(self, tasks: Tasks, places: np.ndarray, rows: np.ndarray) -> dict[str, np.ndarray]:
         """How often each brand and position is chosen, and the alternative that a rough fit favours."""
-        reader, count, found = self.reader, len(tasks.rows), {}
+        reader, count, found = self.reader, len(tasks.rows), dict[str, np.ndarray]()
         columns = {reader.dimension: (tasks.dimensions, reader.dimensions)}
         columns.setdefault(reader.alternative, (tasks.labels, tasks.alternatives))
         for column, (codes, names) in columns.items():
@@ -174,8 +174,8 @@ def market_shares(errors: Errors, population: bool) -> Callable[..., jax.Array]:
         lead = jnp.einsum("up,pkt->kut", beta, sets.contrasts).reshape(len(covariance), -1)
         # Units' errors are independent, so they cancel only as the root of their number.
         least = max(4, _SHARE_POINTS >> (len(beta).bit_length() - 1) // 2)
-        tiled = (jnp.tile(array, len(beta)) for array in (covariance, sets.present))
-        each = _probabilities(parameters, lead, *tiled, least=least)
+        covariance, present = (jnp.tile(array, len(beta)) for array in (covariance, sets.present))
+        each = _probabilities(parameters, lead, covariance, present, least)
         totals = each.reshape(len(each), len(beta), -1).sum(1)
         return (totals / totals.sum(0)).ravel()[rows.places]
 
