@@ -287,3 +287,16 @@ def test_certain_inclusion_is_resolved_on_a_million_rows(search):
         assert_within(data["value"].sel(statistic=label), truth, data["mcse"].sel(statistic=label), 1e-3 * truth)
     assert np.isfinite(data["scaled"]).all()
     assert abs(data["scaled"].sel(statistic="mean(included[x0])")).max() < 1e-9
+
+
+def test_two_model_priors_answer_the_same_question_in_turn():
+    x = np.random.default_rng(0).normal(size=(30, 3))
+    frame = pd.DataFrame(x, columns=["y", "a", "b"])
+
+    def sd_of_size(**options):
+        model = ps.models.bma("y ~ a + b", frame, **options)
+        return ps.sweep(model, {"g": [1e-12]}, "sd(size)").data["value"].item()
+
+    # At g = 0 the data say nothing, so the size is binomial, or uniform on 0, 1 and 2.
+    assert sd_of_size(model_prior="binomial") == pytest.approx(np.sqrt(1 / 2))
+    assert sd_of_size(model_prior="beta_binomial") == pytest.approx(np.sqrt(2 / 3))

@@ -75,6 +75,6 @@ class _Averaging(Density):
 
 
 @lru_cache(maxsize=32)
-def averaging_density(free: int, coefficients: int, enumerated: bool) -> Density:
-    """One density per size, so that models of the same size share their compiled programs."""
+def averaging_density(free: int, coefficients: int, enumerated: bool, hypers: tuple[str, ...]) -> Density:
+    """Models of one size share a density, and so their compiled programs, if they have the same ``hypers`` too."""
     return _Averaging(free, coefficients, enumerated)

@@ -146,7 +146,7 @@ def bma(
     model = assemble(
         BMA,
         f"model average of {formula}",
-        averaging_density(free, count, summary.catalogue is not None),
+        averaging_density(free, count, summary.catalogue is not None, tuple(block.name for block, _, _ in defaults)),
         summary,
         quantities,
         defaults,
