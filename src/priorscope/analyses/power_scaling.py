@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from priorscope.analyses.existing import existing_draws, is_fit
-from priorscope.analyses.fit import fit
 from priorscope.analyses.sensitivity import Sensitivity, sensitivity
-from priorscope.core.model import Model, require_model
+from priorscope.analyses.sources import Source
+from priorscope.core.model import Model
+from priorscope.engine.sampling import posterior_draws
 
 _CHAINS, _DRAWS = 8, 1024
 _BLIND_SPOT = "A power leaves a flat prior, and any bound, as it is. ps.sensitivity differentiates in bounds too."
@@ -36,8 +36,7 @@ def power_scaling(
     sites
         The priors to power. By default the top-level ones.
     """
-    given = existing_draws(model_or_fit, model) if is_fit(model_or_fit) or model is not None else None
-    model = given.model if given else require_model(model_or_fit, "power_scaling")
+    model, given = Source.of(model_or_fit, model, "power_scaling")
     powered = model.with_powers(sites)
     if statistics is None:
         means = [statistic.label for statistic in model.statistics()]
@@ -45,7 +44,7 @@ def power_scaling(
     labels = [statistic.label for statistic in powered.statistics(statistics)]
     powered.definition = replace(powered.definition, notes=(*powered.definition.notes, _BLIND_SPOT))
     # At power 1 the posterior is the model's own, so its own sampler serves.
-    given = given or existing_draws(fit(model, _DRAWS, _CHAINS, seed=seed, progress=progress), None)
+    given = given or posterior_draws(model, _CHAINS, _DRAWS, seed, progress)
     powers = powered.space.labels[model.space.size :]
     data = sensitivity(given._replace(model=powered), labels, hypers=powers, seed=seed, progress=progress).data
     return Sensitivity(data.isel(baseline_hyper=slice(model.space.size)).assign_attrs(title="Power-scaling"))

@@ -8,7 +8,7 @@ from priorscope.analyses.existing import existing_draws, is_fit
 from priorscope.core.checks import whole_number
 from priorscope.core.model import Model, require_model
 from priorscope.engine.given import Given
-from priorscope.engine.sampling import prior_draws, sample, sampling_plan
+from priorscope.engine.sampling import posterior_draws, prior_draws
 from priorscope.engine.tally import Estimates
 
 _CHAINS = 4
@@ -35,6 +35,6 @@ class Source(NamedTuple):
         if prior:
             z, run = prior_draws(self.model, _CHAINS, length, seed, progress)
         else:
-            given = self.given or sample(sampling_plan(self.model, "auto", _CHAINS, length), length, seed, progress)
+            given = self.given or posterior_draws(self.model, _CHAINS, length, seed, progress)
             z, run = given.shown, given.run()
         return z.reshape(-1, z.shape[-1]), run

@@ -17,7 +17,7 @@ from priorscope.core.variants import leaving_out
 from priorscope.engine.constants import levels, log_constants
 from priorscope.engine.drawwise import apply_law, mean_error, quantities
 from priorscope.engine.ladder import MAX_DENSE
-from priorscope.engine.sampling import sample, sampling_plan
+from priorscope.engine.sampling import posterior_draws
 from priorscope.engine.tally import MAX_PARETO_K
 from priorscope.numerics.chains import HARMLESS_WEIGHT
 
@@ -155,7 +155,7 @@ def _by_own_sampler(
     (full, weights), (found, errors) = side(z, -0.5, places), np.full((2, len(places)), np.nan)
     for at, place in enumerate(places.tolist()):
         rest = Model.from_definition(replace(model.definition, data=model.data_without(place), theta=model.theta))
-        given = sample(sampling_plan(rest, "auto", 4, _REFIT_DRAWS), _REFIT_DRAWS, (seed + 1 + at) % 2**64, progress)
+        given = posterior_draws(rest, 4, _REFIT_DRAWS, (seed + 1 + at) % 2**64, progress)
         if given.converged:
             level, own = side(given.shown.reshape(-1, z.shape[1]), 0.5, [place])
             found[at], errors[at] = level[0] - full[at], mean_error(own[:, 0])

@@ -31,6 +31,11 @@ def sample(plan: Plan, draws: int, seed: int, progress: bool | None) -> Given:
     return given._replace(shown=given.draws.z[:, :draws])
 
 
+def posterior_draws(model: Model, chains: int, draws: int, seed: int, progress: bool | None) -> Given:
+    """The same, by whichever method suits the model."""
+    return sample(sampling_plan(model, "auto", chains, draws), draws, seed, progress)
+
+
 def prior_draws(
     model: Model, chains: int, draws: int, seed: int, progress: bool | None
 ) -> tuple[np.ndarray, Estimates]:

@@ -17,7 +17,7 @@ from priorscope.core.model import Model
 from priorscope.core.runtime import float64, once, one_blas_thread
 from priorscope.engine.constants import levels, log_constants
 from priorscope.engine.programs import kept_program
-from priorscope.engine.sampling import sample, sampling_plan
+from priorscope.engine.sampling import posterior_draws
 from priorscope.models._assemble import Default, assemble
 from priorscope.models._bma.density import averaging_density
 from priorscope.models._bma.enumeration import log_weights
@@ -78,7 +78,7 @@ class BMA(Model):
 
     def _visited(self, seed: int, progress: bool | None) -> tuple[np.ndarray, np.ndarray]:
         """The distinct models of a run, and their log weights."""
-        given = sample(sampling_plan(self, "auto", _CHAINS, _DRAWS), _DRAWS, seed, progress)
+        given = posterior_draws(self, _CHAINS, _DRAWS, seed, progress)
         included = given.shown[..., : len(self.data.free)].reshape(_CHAINS * _DRAWS, -1)
 
         def weigh(included: jax.Array, hypers: Arrays, summary: Summary) -> jax.Array:

@@ -14,10 +14,10 @@ from tqdm.auto import tqdm
 from priorscope.core.checks import whole_number
 from priorscope.core.model import Model
 from priorscope.core.runtime import float64, once
-from priorscope.engine import sampling
 from priorscope.engine.drawwise import mean_error
 from priorscope.engine.programs import kept_program
 from priorscope.engine.run import ROUND_CHAINS, ROUND_DRAWS
+from priorscope.engine.sampling import posterior_draws
 from priorscope.models._bvar import conjugate
 from priorscope.models._bvar.layout import Sizes
 from priorscope.models._bvar.options import MAX_HORIZON
@@ -69,8 +69,7 @@ def _sampled(
 
         return bounded_map(of, z, model.footprint.per_draw * len(unlagged))
 
-    plan = sampling.sampling_plan(model, "auto", ROUND_CHAINS, ROUND_DRAWS)
-    given = sampling.sample(plan, ROUND_DRAWS, seed, progress=False)
+    given = posterior_draws(model, ROUND_CHAINS, ROUND_DRAWS, seed, progress=False)
     program = kept_program(model, "scores", log_densities)
     logs = np.ravel(program(given.draws.z, *model.origin[1:], unlagged, outcome, scored))
     score = special.logsumexp(logs) - math.log(logs.size)
