@@ -12,7 +12,7 @@ from priorscope.core.model import Model
 from priorscope.core.runtime import float64
 from priorscope.engine.indicators import conditionals_hold
 from priorscope.engine.programs import kept_program
-from priorscope.engine.question import Question
+from priorscope.engine.question import Answer, Question
 from priorscope.engine.tally import MAX_CHAIN_TIME, MAX_DIVERGENT, Estimates, Tally
 from priorscope.numerics.batching import bounded_map
 from priorscope.numerics.chains import BATCHES, Draws, Mixing, batches_per_chain, in_batches, mixing, probed_draws
@@ -30,12 +30,15 @@ class Given(NamedTuple):
     converged: bool
     shown: Any  # z of the draws that the user sees; ``draws`` may be padded or cut to whole batches
 
+    def estimates(self, question: Question, answer: Answer | None) -> Estimates:
+        """An ``answer`` that was reduced from these draws, with their diagnostics."""
+        tally = Tally(1, question, *self.draws.z.shape[:2])
+        tally.add(np.zeros(1, int), answer, jax.tree.map(np.atleast_1d, self.mixing))
+        return tally.estimates(np.ones(1, bool), np.array([self.method]), np.array([self.converged]))
+
     def run(self) -> Estimates:
         """The diagnostics alone."""
-        tally = Tally(1, Question(), *self.draws.z.shape[:2])
-        tally.add(np.zeros(1, int), None, jax.tree.map(np.atleast_1d, self.mixing))
-        found = tally.estimates(np.ones(1, bool), np.array([self.method]), np.array([self.converged]))
-        return found._replace(draws=np.array([self.shown[..., 0].size]))
+        return self.estimates(Question(), None)._replace(draws=np.array([self.shown[..., 0].size]))
 
 
 @float64()

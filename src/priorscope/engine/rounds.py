@@ -74,10 +74,7 @@ class Engine:
         plan, known = self.plan, {"sample": (given.draws, given.mixing)}
         job = Job(theta, stream_key(self.seed, theta, 0, 0), plan.ladder[0].effort, known)
         pipeline = Pipeline(plan.model, [plan.reduction()], job, self.pool)
-        tally = Tally(1, plan.question, plan.chains, plan.draws)
-        answer = pipeline.run([job], lambda outputs: outputs["answer"])
-        tally.add(np.zeros(1, int), answer, jax.tree.map(np.atleast_1d, given.mixing))
-        return tally.estimates(np.ones(1, bool), np.array([given.method]), np.array([given.converged]))
+        return given.estimates(plan.question, pipeline.run([job], lambda outputs: outputs["answer"]))
 
     def modes(self, thetas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Without sampling: each prior's main posterior mode, NaN if none was found, and whether it has a rival."""
