@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from priorscope.core.labels import Block, choose
-from priorscope.core.memory import require_memory
+from priorscope.core.memory import gigabytes, require_memory
 from priorscope.core.model import Model
 from priorscope.engine.drawwise import apply_law, quantities
 from priorscope.engine.given import Given
@@ -29,7 +29,7 @@ def variable_name(name: str) -> str:
 def _check_size(entries: int) -> None:
     if entries > MAX_DRAW_ENTRIES:
         raise ValueError(
-            f"These draws would hold {entries:,} numbers, or {entries / 2**27:,.1f} GB; the limit is "
+            f"These draws would hold {entries:,} numbers, or {gigabytes(8 * entries)}; the limit is "
             f"{MAX_DRAW_ENTRIES / 2**27:g} GB. Ask for fewer."
         )
     require_memory(2 * 8 * entries, "These draws", "Ask for fewer.")  # JAX's copy, and ours

@@ -12,6 +12,7 @@ from priorscope.analyses.result import Result, describe_run, diagnostics, record
 from priorscope.analyses.sources import Source
 from priorscope.analyses.text import MAX_ROWS, number, table, with_error
 from priorscope.core.checks import between, whole_number, within
+from priorscope.core.memory import gigabytes
 from priorscope.core.model import Model
 from priorscope.core.model_set import ModelSet, Subject
 from priorscope.core.outcomes import Outcomes
@@ -146,7 +147,7 @@ def predict(
     if (size := max(sizes.values())) * _LEAST_DRAWS > MAX_DRAW_ENTRIES:
         raise ValueError(
             f"That is {size:,} outcomes; the limit is {MAX_DRAW_ENTRIES // _LEAST_DRAWS:,}. Even {_LEAST_DRAWS} draws "
-            f"would take {size * _LEAST_DRAWS / 2**27:,.1f} GB. Split the data."
+            f"would take {gigabytes(8 * size * _LEAST_DRAWS)}. Split the data."
         )
 
     labels, orders = _align(outcomes)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from tqdm.auto import tqdm
 
 from priorscope.core.checks import whole_number
+from priorscope.core.memory import gigabytes
 from priorscope.core.model import Model
 from priorscope.core.runtime import float64
 from priorscope.engine.compute import current
@@ -51,7 +52,7 @@ def make_plan(
     width = max(model.density.size * copies, statistics, columns)
     if chains * draws * width > MAX_DRAW_ENTRIES:
         raise ValueError(
-            f"{chains * draws:,} draws of {width:,} numbers each would take {chains * draws * width / 2**27:,.1f} GB; "
+            f"{chains * draws:,} draws of {width:,} numbers each would take {gigabytes(8 * chains * draws * width)}; "
             f"the limit is {MAX_DRAW_ENTRIES / 2**27:g} GB. Ask for fewer draws, statistics or hyperparameters."
         )
     return Plan(model, question, ladder, "score" if estimator == "auto" else estimator, chains, draws)
@@ -65,14 +66,18 @@ def rounds_for(draws: int | None, default: Precision) -> Precision:
     return Precision(default.target, min_rounds=rounds, max_rounds=rounds)
 
 
+def progress_bar(progress: bool | None, title: str, unit: str, total: int | None) -> tqdm:
+    """By default it shows on a terminal or in a notebook."""
+    return tqdm(total=total, desc=title, unit=unit, disable=None if progress is None else not progress, leave=False)
+
+
 @contextmanager
 def engine(plan: Plan, *, seed: int, progress: bool | None, title: str, total: int | None = None) -> Iterator[Engine]:
-    """An engine with its threads and its progress bar, which by default shows on a terminal or in a notebook."""
+    """An engine with its threads and its progress bar."""
     seed, settings, kind = whole_number(seed, "seed", 0, 2**64), current(), Engine
     if settings.checkpoint or settings.executor is not None:
         from priorscope.engine.relay import Relay
 
         kind = Relay
-    hidden = None if progress is None else not progress
-    with float64(), workers() as pool, tqdm(total=total, desc=title, unit="prior", disable=hidden, leave=False) as bar:
+    with float64(), workers() as pool, progress_bar(progress, title, "prior", total) as bar:
         yield kind(plan, seed, settings, pool, bar)

@@ -9,14 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from scipy import linalg, special
-from tqdm.auto import tqdm
 
 from priorscope.core.checks import whole_number
 from priorscope.core.model import Model
 from priorscope.core.runtime import float64, once
 from priorscope.engine.drawwise import mean_error
 from priorscope.engine.programs import kept_program
-from priorscope.engine.run import ROUND_CHAINS, ROUND_DRAWS
+from priorscope.engine.run import ROUND_CHAINS, ROUND_DRAWS, progress_bar
 from priorscope.engine.sampling import posterior_draws
 from priorscope.models._bvar import conjugate
 from priorscope.models._bvar.layout import Sizes
@@ -96,14 +95,15 @@ def rolling_scores(
     if not len(scored):
         raise ValueError("series must name at least one series.")
     rows = []
-    hidden = None if progress is None else not progress
-    for target in tqdm(range(len(values) - periods, len(values)), "scores", unit="fit", disable=hidden, leave=False):
-        known = target - steps + 1
-        model, x = build(frame.iloc[:known]), sample.x[known - sizes.lags :][:steps]
-        if steps == 1 and model.density.closed_form:
-            score = (_exact(model, sizes, x[0], values[target], scored), 0.0, True)
-        else:
-            score = _sampled(model, sizes, x[:, sizes.lagged :], values[target], scored, seed + target)
-        walk = _random_walk(model, values[:known], values[target], steps, scored)
-        rows.append((*score[:2], walk, score[0] - walk, score[2]))
+    with progress_bar(progress, "scores", "fit", periods) as bar:
+        for target in range(len(values) - periods, len(values)):
+            known = target - steps + 1
+            model, x = build(frame.iloc[:known]), sample.x[known - sizes.lags :][:steps]
+            if steps == 1 and model.density.closed_form:
+                score = (_exact(model, sizes, x[0], values[target], scored), 0.0, True)
+            else:
+                score = _sampled(model, sizes, x[:, sizes.lagged :], values[target], scored, seed + target)
+            walk = _random_walk(model, values[:known], values[target], steps, scored)
+            rows.append((*score[:2], walk, score[0] - walk, score[2]))
+            bar.update()
     return pd.DataFrame(rows, frame.index[-periods:], ["log_score", "mcse", "random_walk", "difference", "ok"])
