@@ -13,6 +13,7 @@ from priorscope.engine.programs import kept_program
 from priorscope.engine.rounds import stream_key
 from priorscope.numerics.batching import STEP_ENTRIES, bounded_map, over_rows
 from priorscope.numerics.chains import BATCHES
+from priorscope.numerics.seeding import as_key
 
 
 @float64()
@@ -32,17 +33,15 @@ def _keys(seed: int, model: Model, purpose: int, count: int) -> np.ndarray:
     return stream_key(seed, model.theta, -1, purpose) + np.outer(np.arange(count), [0, 1]).astype(np.uint32)
 
 
-def _wrap(key: jax.Array) -> jax.Array:
-    return jax.random.wrap_key_data(key, impl="threefry2x32")
-
-
 @float64()
 def draw_prior(model: Model, count: int, seed: int) -> np.ndarray:
     """Independent draws of z from a prior that can be drawn from."""
 
     def draw(keys: jax.Array, theta: jax.Array, data: Any) -> jax.Array:
         hypers = model.space.unflatten(theta)
-        return over_rows(lambda key: model.density.draw_prior(_wrap(key), hypers, data), model.footprint.per_draw, keys)
+        return over_rows(
+            lambda key: model.density.draw_prior(as_key(key), hypers, data), model.footprint.per_draw, keys
+        )
 
     return np.asarray(kept_program(model, "draw prior", draw)(_keys(seed, model, 0, count), model.theta, model.data))
 
@@ -57,7 +56,7 @@ def apply_law(model: Model, outcomes: Outcomes, name: str, z: np.ndarray, seed: 
         hypers = model.space.unflatten(theta)
 
         def one(key: jax.Array, z: jax.Array) -> jax.Array:
-            noise = [_wrap(key)] if name == "simulate" else []
+            noise = [as_key(key)] if name == "simulate" else []
             return function(*noise, model.density.evaluate(z, hypers, data).values, hypers, rows)
 
         return jax.vmap(one)(keys, z)

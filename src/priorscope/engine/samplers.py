@@ -15,6 +15,7 @@ from priorscope.numerics.gaussian import Gaussian
 from priorscope.numerics.gibbs import sample_gibbs
 from priorscope.numerics.laplace import Start, laplace_start, scatter
 from priorscope.numerics.mixture import Mixture, Proposal
+from priorscope.numerics.seeding import as_key
 
 
 class Job(NamedTuple):
@@ -26,7 +27,7 @@ class Job(NamedTuple):
     given: Any = None
 
     def stream(self, stage: int) -> jax.Array:
-        return jax.random.wrap_key_data(self.key + jnp.array([0, stage], jnp.uint32), impl="threefry2x32")
+        return as_key(self.key + jnp.array([0, stage], jnp.uint32))
 
 
 class Posterior:
