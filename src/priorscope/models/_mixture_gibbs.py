@@ -13,7 +13,7 @@ from priorscope.models._mixture_density import moments, relative_densities, sums
 from priorscope.models._mixture_leaps import from_point, to_point
 from priorscope.models._mixture_parts import Data, Layout
 from priorscope.numerics.gibbs import Gibbs
-from priorscope.numerics.small import cholesky, solve_lower, solve_upper
+from priorscope.numerics.small import cholesky, draw_by_precision
 from priorscope.numerics.sweep_noise import gamma, gamma_noise, uniforms
 
 _CONFLICT = 3.0  # prior sds between a mode of the likelihood and the prior's mean
@@ -54,7 +54,7 @@ def _leap_and_allocate(layout: Layout, state: Arrays, seed: jax.Array, leap: Any
 def _normal(gram: jax.Array, pull: jax.Array, noise: jax.Array) -> tuple[jax.Array, jax.Array]:
     """A draw under a standard normal prior, and the log of the conditional's volume."""
     factor = cholesky(gram + np.eye(len(gram)))
-    return solve_upper(factor.T, solve_lower(factor, pull) + noise), -jnp.sum(jnp.log(jnp.diag(factor)))
+    return draw_by_precision(factor, pull, noise), -jnp.sum(jnp.log(jnp.diag(factor)))
 
 
 def _draw_coefficients(

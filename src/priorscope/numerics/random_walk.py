@@ -16,7 +16,7 @@ from jax.scipy.special import gammaln
 from jax.scipy.stats import norm
 
 from priorscope.numerics import kalman
-from priorscope.numerics.small import cholesky, solve_lower, solve_upper
+from priorscope.numerics.small import cholesky, draw_by_precision, solve_lower, solve_upper
 
 _STRIDES = (1, 4, 16, 64)
 
@@ -61,7 +61,7 @@ class Constant:
     def update(self, prior: Prior, path: Path, design: jax.Array, y: jax.Array, noise: Any) -> Path:
         design = design.reshape(-1, self.size)
         factor = cholesky(design.T @ design + np.eye(self.size) / prior.start_variance)
-        return Path(solve_upper(factor.T, solve_lower(factor, y.ravel() @ design) + noise))
+        return Path(draw_by_precision(factor, y.ravel() @ design, noise))
 
 
 @dataclass(frozen=True)

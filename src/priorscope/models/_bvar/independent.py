@@ -11,7 +11,7 @@ from priorscope.models import _system
 from priorscope.models._bvar.layout import Data, Family, Sizes, flat, independent_prior
 from priorscope.models._system import Prior, System
 from priorscope.numerics.gibbs import Gibbs
-from priorscope.numerics.small import cholesky, solve_lower, solve_upper
+from priorscope.numerics.small import cholesky, draw_by_precision, solve_lower, solve_upper
 
 # Up to this many coefficients, one dense factorisation a sweep is the cheaper way.
 MAX_DENSE_COEFFICIENTS = 48
@@ -88,7 +88,7 @@ def kronecker_gibbs(sizes: Sizes) -> Gibbs:
         covariance = jnp.einsum("ilb,ijb,jmb->iljm", right[terms], pairs, right[terms])
         factor = cholesky(covariance.reshape(sizes.lagged, sizes.lagged))
         tilted = cholesky(jnp.eye(sizes.lagged) + (hypers["cross_tightness"] ** 2 - 1) * factor.T @ factor)
-        wanted = solve_upper(tilted.T, solve_lower(tilted, solve_lower(factor, own(mean))) + normal[count:])
+        wanted = draw_by_precision(tilted, solve_lower(factor, own(mean)), normal[count:])
         pull = solve_upper(factor.T, wanted - solve_lower(factor, own(drawn))).reshape(equations.shape)
         drawn += variances * (left.T @ jnp.sum(pull[..., None] * right[terms], axis=1))
         beta = prior.loc + prior.scale * (left @ drawn @ right.T)

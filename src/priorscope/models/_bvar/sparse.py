@@ -18,7 +18,7 @@ from priorscope.models._bvar.layout import Coordinates, Data, Family, Sizes, ind
 from priorscope.models._shrinkage import Horseshoe, Shrinkage, SpikeAndSlab
 from priorscope.models._system import Prior, System
 from priorscope.numerics.gibbs import Gibbs
-from priorscope.numerics.small import cholesky, solve_lower, solve_upper
+from priorscope.numerics.small import cholesky, draw_by_precision
 
 # Past this many coefficients, they are drawn an equation at a time.
 MAX_JOINT_COEFFICIENTS = 128
@@ -41,7 +41,7 @@ def regression_sweep(
         pull = jnp.ravel(precision[rows] @ (system.response - system.design @ beta.T).T @ system.design)
         scale = rescale(rows, own, pull) if rescale else prior.scale[rows].ravel()
         factor = cholesky(own * jnp.outer(scale, scale) + np.eye(len(scale)))
-        departure = scale * solve_upper(factor.T, solve_lower(factor, scale * pull) + normal[rows].ravel())
+        departure = scale * draw_by_precision(factor, scale * pull, normal[rows].ravel())
         return beta.at[rows].add(departure.reshape(block, -1)), None
 
     beta, _ = jax.lax.scan(draw_block, beta, jnp.arange(len(beta)).reshape(-1, block))

@@ -12,7 +12,7 @@ import numpy as np
 
 from priorscope.models import _system
 from priorscope.numerics.candidates import candidate_noise, choose_candidate
-from priorscope.numerics.small import cholesky, solve_lower, solve_upper
+from priorscope.numerics.small import cholesky, draw_by_precision
 
 
 def interweaving_noise(key: jax.Array, sweeps: tuple[int, ...], size: int) -> Any:
@@ -41,7 +41,7 @@ def interweave(
         # First its slopes on the others, which are normal.
         curvature = jnp.where(own[:, None] | own, np.eye(size), gram + scale_matrix / sd**2)
         factor, pull = cholesky(curvature), slope + scale_matrix @ whitener / sd
-        shear = jnp.where(own, 0.0, solve_upper(factor.T, solve_lower(factor, jnp.where(own, 0.0, pull)) + normal))
+        shear = jnp.where(own, 0.0, draw_by_precision(factor, jnp.where(own, 0.0, pull), normal))
         direction = sd * whitener - shear
 
         # Then the residual's sd.
