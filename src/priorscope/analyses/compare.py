@@ -5,23 +5,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpyro.infer import MCMC
-from scipy import special
 
-from priorscope.analyses.existing import is_fit
 from priorscope.analyses.result import Result, diagnostics, record
-from priorscope.analyses.sources import Source
+from priorscope.analyses.rivals import as_sources, new_outcomes, require_evidences, weigh
 from priorscope.analyses.text import number, table, with_error
 from priorscope.core.checks import whole_number, within
 from priorscope.core.model import Model
-from priorscope.core.model_set import ModelSet, named, require_same_outcomes
+from priorscope.core.model_set import ModelSet
 from priorscope.core.outcomes import Outcomes
 from priorscope.core.runtime import float64
-from priorscope.engine.constants import levels, log_constants, require_normalised
+from priorscope.engine.constants import levels
 from priorscope.engine.criteria import Criterion, held_out, information, scored, within_sample
-from priorscope.engine.question import Question
-from priorscope.engine.run import make_plan
-from priorscope.engine.tally import Estimates, Precision
+from priorscope.engine.tally import Estimates
 
 TITLES = {
     "loo": "PSIS-LOO",
@@ -32,8 +27,6 @@ TITLES = {
     "bic": "BIC",
     "hq": "HQ",
 }
-_EFFORT = Precision(0.005, min_rounds=2, max_rounds=64)
-_COSTLY_EFFORT = Precision(0.05, min_rounds=2, max_rounds=64)  # where each round takes seconds
 _DOUBTS = {
     "loo": "some observations are too influential to leave out by weighting, and could not be refitted",
     "waic": "some observation's log likelihood has a posterior variance above 0.4; use LOO",
@@ -125,60 +118,6 @@ class Comparison(Result):
         ]
         notes = [f"Note: {note}" for note in data.attrs["notes"].splitlines()]
         return "\n".join([*lines, "", *legend, *(f"Warning: {doubt}" for doubt in self.doubts()), *notes])
-
-
-def as_sources(fits: Any, probabilities: Any, verb: str) -> tuple[dict[str, Source], ModelSet]:
-    """Fits or models by name, which must explain the same outcomes."""
-    if isinstance(fits, ModelSet):
-        own = dict(zip(fits.models, np.exp(fits.log_probabilities), strict=True))
-        fits, probabilities = (
-            fits.models,
-            own if probabilities is None and np.ptp(fits.log_probabilities) else probabilities,
-        )
-    sources = {}
-    for name, each in named(fits, verb).items():
-        with within(name):
-            if is_fit(each) and not isinstance(each, MCMC) and getattr(each, "source", None) is None:
-                raise ValueError("These draws come without their model, as a loaded fit's do. Pass the model instead.")
-            sources[name] = Source.of(each, None, verb)
-    models = ModelSet({name: source.model for name, source in sources.items()}, probabilities)
-    require_same_outcomes(models.models)
-    return sources, models
-
-
-def require_evidences(models: ModelSet) -> None:
-    for name, model in models.models.items():
-        with within(name):
-            make_plan(model, Question(model.statistics("log_evidence")))
-            require_normalised(model)
-
-
-def _effort(model: Model) -> Precision:
-    return _COSTLY_EFFORT if model.density.costly else _EFFORT
-
-
-def weigh(models: ModelSet, seed: int, progress: bool | None) -> tuple[Estimates, np.ndarray, np.ndarray]:
-    """Each model's evidence, and the models' posterior probabilities with their covariance."""
-    # A seed each, as models with the same prior would otherwise share their random numbers.
-    found = Estimates.join(
-        [
-            log_constants(model, model.theta[None], (seed + at) % 2**64, progress, effort=_effort(model))
-            for at, model in enumerate(models.models.values())
-        ]
-    )
-    level, error = levels(found)
-    probability = special.softmax(level + models.log_probabilities)
-    slopes = np.diag(probability) - np.outer(probability, probability)
-    return found, probability, slopes * error**2 @ slopes
-
-
-def new_outcomes(models: Mapping[str, Model], data: Any) -> dict[str, Outcomes]:
-    """``data`` serves all models, unless it is a mapping by their names."""
-    separate, found = isinstance(data, Mapping) and data.keys() == models.keys(), {}
-    for name, model in models.items():
-        with within(name):
-            found[name] = model.outcomes(data[name] if separate else data)
-    return found
 
 
 @float64()

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from priorscope.analyses.compare import as_sources, new_outcomes, require_evidences, weigh
 from priorscope.analyses.result import Result, describe_run, diagnostics, record
+from priorscope.analyses.rivals import as_sources, new_outcomes, require_evidences, weigh
 from priorscope.analyses.sources import Source
 from priorscope.analyses.text import MAX_ROWS, number, table, with_error
 from priorscope.core.checks import between, whole_number, within
