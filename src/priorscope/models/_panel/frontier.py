@@ -15,16 +15,10 @@ from priorscope.models._assemble import assemble, normal_law, normal_prior
 from priorscope.models._frames import Equation, as_frame, read_formula, row_names
 from priorscope.models._panel.composed import Firms, frontier_density, frontier_law
 from priorscope.models._panel.density import finish
-from priorscope.models._panel.groups import (
-    MAX_HEADLINE_GROUPS,
-    Groups,
-    read_groups,
-    require_several,
-    summarise,
-    without_group,
-)
+from priorscope.models._panel.groups import MAX_HEADLINE_GROUPS, Groups, read_groups, require_several, without_group
 from priorscope.models._panel.inefficiency import INEFFICIENCIES
 from priorscope.models._panel.rows import row_outcomes
+from priorscope.models._panel.summary import summarise
 from priorscope.models._regression.build import rough_fit
 from priorscope.models._variances import Variance
 

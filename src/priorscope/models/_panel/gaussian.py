@@ -11,8 +11,8 @@ import numpy as np
 from priorscope.core.density import Arrays
 from priorscope.models._panel.density import MarginalDensity, residuals
 from priorscope.models._panel.effects import Effects
-from priorscope.models._panel.groups import Strata, Summary
 from priorscope.models._panel.stacks import diagonals, times, transposed_times, whiteners
+from priorscope.models._panel.summary import Strata, Summary
 from priorscope.models._regression.coefficients import Coefficients
 from priorscope.models._variances import Variance
 

@@ -17,17 +17,9 @@ from priorscope.models._linear import linear
 from priorscope.models._panel.density import finish
 from priorscope.models._panel.effects import Effects, Fixed, InverseWishart, Scaled
 from priorscope.models._panel.gaussian import Panel, gaussian_density
-from priorscope.models._panel.groups import (
-    MAX_HEADLINE_GROUPS,
-    Groups,
-    Summary,
-    read_groups,
-    require_several,
-    stratify,
-    summarise,
-    without_group,
-)
+from priorscope.models._panel.groups import MAX_HEADLINE_GROUPS, Groups, read_groups, require_several, without_group
 from priorscope.models._panel.rows import GAUSSIAN_LAWS, row_outcomes
+from priorscope.models._panel.summary import Summary, stratify, summarise
 from priorscope.models._regression.build import rough_fit
 from priorscope.models._variances import SCALE_PRIORS, Variance
 
