@@ -17,11 +17,11 @@ from priorscope.core.checks import whole_number
 from priorscope.core.definition import Definition, define_from_functions
 from priorscope.core.density import Arrays
 from priorscope.core.hypers import as_floats
-from priorscope.core.labels import unknown
 from priorscope.core.model import Model
 from priorscope.core.outcomes import Outcomes, function_outcomes
 from priorscope.core.runtime import compiler_options, float64, once
 from priorscope.models._dates import read_series
+from priorscope.models._written import read_values
 from priorscope.numerics.lapack import without_split_batches
 from priorscope.numerics.particles import Dynamics, bootstrap_filter, pilot, pmmh
 from priorscope.numerics.proposals import StudentT
@@ -55,11 +55,7 @@ class NonlinearStateSpace(Model):
             By ``period``: the ``log_likelihood`` given the past, the filtered ``mean`` and ``sd`` of the state, and
             ``ess``, the effective number of particles.
         """
-        for name in parameters.keys() - self._shapes.keys():
-            raise unknown("parameter", name, self._shapes)
-        values = {name: as_floats(value, f"parameters[{name!r}]") for name, value in parameters.items()}
-        if {name: value.shape for name, value in values.items()} != self._shapes:
-            raise ValueError(f"filter needs parameters of the shapes {self._shapes}; got {dict(parameters)}.")
+        values = read_values(parameters, self._shapes, "parameters")
         count = self.particles if particles is None else whole_number(particles, "particles", 2, MAX_PARTICLES)
         _check_dynamics(self._dynamics, values, self._rows, count)
         key = jax.random.key(whole_number(seed, "seed", 0, 2**63 - 1))
