@@ -32,10 +32,6 @@ class Solution(NamedTuple):
     transition: jax.Array
     impact: jax.Array
 
-    @property
-    def determinate(self) -> jax.Array:
-        return jnp.isfinite(self.transition).all((-1, -2))
-
 
 def _double(step: Any, left: jax.Array, right: jax.Array, *sums: jax.Array) -> jax.Array:
     """Repeat ``step`` until ``left`` and ``right`` have vanished. The first sum, or NaN if they never do."""
