@@ -187,3 +187,14 @@ def test_reweighted_errors_cover():
     assert np.mean([result["method"] == "reweighted" for result in results]) > 0.9
     covered = np.mean([np.abs(result["value"] - truth) <= 2 * result["mcse"] for result in results], axis=(0, 1))
     assert covered.min() >= 0.9
+
+
+def test_a_hyperprior_can_be_powered():
+    def level():
+        numpyro.sample("y", dist.Normal(numpyro.sample("mu", dist.Normal(0.0, 1.0)), 1.0), obs=0.5)
+
+    model = ps.with_hyperprior(ps.from_numpyro(level), {"mu.loc": dist.Normal(0.0, 2.0)}).with_powers()
+    point = {"mu": 0.3, "mu.loc": 1.0}
+    gain = model.log_density(point, {"prior.power": 2.0}) - model.log_density(point)
+    # Only the top level is powered.
+    assert float(gain) == pytest.approx(float(dist.Normal(0.0, 2.0).log_prob(1.0)), abs=1e-5)

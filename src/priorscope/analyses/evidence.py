@@ -167,7 +167,8 @@ def log_bayes_factors(model: Model, thetas: np.ndarray, method: str, seed: int, 
         level, mcse = levels(log_constants(model, np.vstack([model.theta, thetas]), seed, progress, sampler=method))
         return np.array([level[1:] - level[0], np.hypot(mcse[1:], mcse[0])])
 
-    if model.density.estimated or (model.density.size > MAX_BRIDGED and not model.density.closed_form):
+    too_large = model.density.size > MAX_BRIDGED and not model.density.closed_form
+    if model.density.estimated or model.definition.pseudo_likelihood or too_large:
         return np.full((2, len(thetas)), np.nan)
     factors = log_ratios(model, method)
     if LIKELIHOOD_POWER in model.space.blocks:

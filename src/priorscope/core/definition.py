@@ -43,6 +43,8 @@ class Definition:
     notes: tuple[str, ...] = ()
     domains_complete: bool = False  # whether ``space`` alone decides which priors are valid
     proper: bool = False  # whether every valid prior is known to have a finite mass
+    no_evidence: str = ""  # why the evidence is refused, if it is
+    pseudo_likelihood: bool = False  # whether the likelihood is no density of the data, and cannot weigh priors
     unseen: Any = None  # ``data`` as it is before the outcomes are seen, if quantities are drawn given those
     # By hyperparameter, the standard units down and up that a chosen region spans, if the usual ones are too many.
     reach: Mapping[str, tuple[float, float]] = field(default_factory=dict)

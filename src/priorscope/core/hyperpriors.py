@@ -82,6 +82,11 @@ class _Hierarchy(Density):
         log_prior, log_likelihood, inner = self._inner.evaluate(*point)
         return Evaluation(log_prior + sum(terms.values()) + log_jacobian + log_stretch, log_likelihood, inner | values)
 
+    def values(self, z: jax.Array, hypers: Arrays, data: Any, seed: jax.Array) -> Arrays:
+        top = self._top(self.split(z), hypers)[0]
+        z, hypers, data = self._below(z, top, hypers, data)[0]
+        return self._inner.values(z, hypers, data, seed) | top
+
     def prior_terms(self, free: Arrays, hypers: Arrays, data: Any) -> Arrays:
         values, terms, _ = self._top(free, hypers)
         z, *rest = self._below(self.join(free), values, hypers, data)[0]

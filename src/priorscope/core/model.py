@@ -277,6 +277,8 @@ class Model:
     @float64()
     def require_evidence(self) -> None:
         """Refuse a model that has no evidence."""
+        if self.definition.no_evidence:
+            raise ValueError(self.definition.no_evidence)
         if self.density.normalised is False:
             raise ValueError("A powered prior is not normalised, so there is no evidence. Leave log_evidence out.")
         if self.density.estimated:

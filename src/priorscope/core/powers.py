@@ -41,6 +41,9 @@ class PoweredDensity(Density):
             log_prior += (hypers[PRIOR_POWER] * own - 1) * terms[site]
         return Evaluation(log_prior, hypers[LIKELIHOOD_POWER] * log_likelihood, values)
 
+    def values(self, z: jax.Array, hypers: Arrays, data: Any, seed: jax.Array) -> Arrays:
+        return self._inner.values(z, self._others(hypers), data, seed)
+
     def _spreads(self, z: jax.Array, hypers: Arrays, data: Any) -> Arrays:
         return self._inner._spreads(z, self._others(hypers), data)
 

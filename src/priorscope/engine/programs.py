@@ -60,7 +60,7 @@ class Pipeline:
         self._stacked = bool(devices) or lanes > 1
         everywhere = NamedSharding(self._mesh, PartitionSpec()) if self._mesh else None
         self._data = jax.device_put((model.data, model.definition.start), everywhere)
-        signature = tuple((leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(self._data))
+        signature = tuple((leaf.shape, leaf.dtype) for leaf in jax.tree.leaves((self._data, model.theta)))
         programs, (stacked, shapes) = model.density.programs, self._stack([example])
         self._compiled: list[Future[Any]] = []
         for stage in stages:

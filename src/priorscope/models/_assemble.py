@@ -1,6 +1,7 @@
 """Put a built-in model together from its density, labels and default prior."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -69,3 +70,9 @@ def assemble(
     parts = (title, density, data, space, theta, origin, blocks, fingerprint(observations), tuple(laws), outcomes)
     definition = Definition(*parts, minor=frozenset(minor), domains_complete=domains_complete, proper=True)
     return cls.from_definition(definition)
+
+
+def finish(model: M, prior: Mapping[str, Any] | None, **changes: Any) -> M:
+    """A new model with the user's ``prior``, after ``changes`` to its definition."""
+    model.definition = replace(model.definition, **changes)
+    return model.with_prior({} if prior is None else prior)

@@ -6,6 +6,7 @@ posterior draw then carries one exact draw of the states as a quantity.
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -61,7 +62,6 @@ class StateSpace(Model):
 
     _structure: Structure
     _series: Series
-    _diffuse: bool
 
     def _read_parameters(self, given: Mapping[str, Any]) -> dict[str, Any]:
         return read_values(given, {name: self.quantities[name].shape for name in self.density.shapes}, "parameters")
@@ -83,16 +83,12 @@ class StateSpace(Model):
         coords = {"period": list(self._series.labels), "state": names}
         return xr.Dataset(arrays | {"log_likelihood": ("period", terms)}, coords)
 
-    def require_evidence(self) -> None:
-        if self._diffuse:
-            raise ValueError(
-                "A diffuse start is an improper prior, so there is no evidence. Give the first states a proper prior: "
-                "build the model with diffuse=False."
-            )
-        super().require_evidence()
-
 
 M = TypeVar("M", bound=StateSpace)
+_DIFFUSE = (
+    "A diffuse start is an improper prior, so there is no evidence. Give the first states a proper prior: "
+    "build the model with diffuse=False."
+)
 
 
 @lru_cache(maxsize=32)
@@ -241,6 +237,6 @@ def assemble_latent(
     definition = Definition(
         title, density, sample, *parts, frozenset(minor), notes=tuple(notes), domains_complete=True, proper=True
     )
-    model = cls.from_definition(definition)
-    model._structure, model._series, model._diffuse = structure, series, diffuse
+    model = cls.from_definition(replace(definition, no_evidence=_DIFFUSE * diffuse))
+    model._structure, model._series = structure, series
     return with_forecast(model, forecast)

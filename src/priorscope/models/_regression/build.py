@@ -95,12 +95,11 @@ def build(
     sample: Sample,
     outcomes: Callable[[Any], Outcomes],
     prior: Mapping[str, Any] | None,
-    cls: type[Model] = Model,
 ) -> Model:
     """``piece`` covers every parameter and quantity."""
     names = [block.name for block, _, _ in piece.defaults]
     model = assemble(
-        cls,
+        Model,
         title,
         density,
         data,

@@ -15,6 +15,7 @@ from priorscope.core.labels import Block
 from priorscope.core.model import Model
 from priorscope.core.outcomes import Law
 from priorscope.models import _system
+from priorscope.models._assemble import finish
 from priorscope.models._frames import Equation, as_frame, read_formula
 from priorscope.models._parts import PartsDensity, Stacked
 from priorscope.models._regression.build import Sample, build, regression_law, sample_outcomes
@@ -91,16 +92,6 @@ class AsymmetricLaplace(Response):
         return {"sigma": sigma}, Working(stretch.T @ gram @ stretch, slope @ stretch)
 
 
-class QuantileRegression(Model):
-    def require_evidence(self) -> None:
-        constants = self.data.rows.constants
-        if "stretch" in constants or len(constants["level"]) > 1:
-            raise ValueError(
-                "This quantile regression's likelihood is no density of the data, so it has no evidence. "
-                "One quantile with sandwich=False has."
-            )
-
-
 def quantile_regression(
     formula: str,
     data: Any,
@@ -148,10 +139,12 @@ def quantile_regression(
         constants.append(own)
     piece, rows = _stack(pieces, names), Rows(equation.y, equation.x, _stack_arrays(constants))
     sample = Sample(equation.response, frame.index, rows, lambda new: Rows(*equation.at(new), rows.constants))
-    law = _LAW if len(levels) == 1 and not sandwich else _LAW._replace(log_terms=_NO_TERMS)
+    pseudo = len(levels) > 1 or bool(sandwich)
+    law = _LAW._replace(log_terms=_NO_TERMS) if pseudo else _LAW
     title = f"quantile regression {formula} at {', '.join(names)}{', with the sandwich spread' * sandwich}"
     data, outcomes = rough._replace(rows=rows, start=piece.start), sample_outcomes(law, sample, (names,))
-    return build(title, _density(coefficients, len(levels)), piece, data, sample, outcomes, prior, QuantileRegression)
+    model = build(title, _density(coefficients, len(levels)), piece, data, sample, outcomes, prior)
+    return finish(model, None, no_evidence=_NO_EVIDENCE * pseudo, pseudo_likelihood=pseudo)
 
 
 def _require_fit(equation: Equation, residuals: np.ndarray, level: float) -> None:
@@ -185,6 +178,10 @@ def _stack(pieces: Sequence[Piece], names: tuple[str, ...]) -> Piece:
 
 _ROW_AXES = Rows(None, None, 0)  # type: ignore[arg-type]
 _DATA_AXES = Data(_ROW_AXES, 0, None)  # type: ignore[arg-type]
+_NO_EVIDENCE = (
+    "This quantile regression's likelihood is no density of the data, so it has no evidence. "
+    "One quantile with sandwich=False has."
+)
 _NO_TERMS = (
     "This quantile regression's likelihood is no density of the data, so rows cannot be scored. "
     "One quantile with sandwich=False can."
