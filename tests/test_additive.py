@@ -216,3 +216,16 @@ def test_the_plot_shows_each_curve_of_a_loaded_fit(tmp_path):
 def test_a_transformed_response_cannot_be_smoothed_in_itself():
     with pytest.raises(ValueError, match="'a' is the response"):
         ps.models.additive("log(a) ~ x", curved(), "a")
+
+
+@slow
+def test_power_scaling_does_not_depend_on_the_number_of_knots():
+    few, many = (
+        ps.power_scaling(ps.models.additive("y ~ x", curved(), "a", knots=knots), "mean(sigma2)").data.sel(
+            hyper="prior.power"
+        )
+        for knots in (10, 40)
+    )
+    assert_within(
+        many["scaled"], few["scaled"].values, np.hypot(few["scaled_mcse"], many["scaled_mcse"]), rounding=0.02
+    )

@@ -153,7 +153,7 @@ def fit(
         "array": ("quantity", np.repeat(list(map(variable_name, headline)), list(map(len, places)))),
         "entry": ("quantity", np.concatenate(places)),
     }
-    data = record(model, seed, moments | diagnostics(source.run()), coords)
+    data = record(model, seed, moments | diagnostics(source.run()), coords, figure=model.definition.figure)
     lp, diverging = (np.array(array[:, :draws]) for array in (source.draws.log_density, source.draws.diverging))
     # Such a sampler never evaluates the likelihood, and its draws hold the log prior alone.
     partial = source.method == "gibbs" and (model.density.costly or model.density.estimated)

@@ -41,6 +41,7 @@ class Definition:
     minor: frozenset[str] = frozenset()  # quantities left out of the default statistics
     structural: frozenset[str] = frozenset()  # hyperparameters left out of the rankings
     notes: tuple[str, ...] = ()
+    figure: str = ""  # the quantity, if any, whose picture a report must show for the posterior to make sense
     domains_complete: bool = False  # whether ``space`` alone decides which priors are valid
     unseen: Any = None  # ``data`` as it is before the outcomes are seen, if quantities are drawn given those
     # By hyperparameter, the standard units down and up that a chosen region spans, if the usual ones are too many.

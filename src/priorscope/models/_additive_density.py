@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.stats import norm
 from numpyro.distributions import constraints
 
 from priorscope.core.density import Arrays, FunctionDensity
@@ -51,6 +52,16 @@ def unpack(parameters: Arrays) -> tuple[jax.Array, jax.Array]:
 
 @lru_cache(maxsize=32)
 def density(layout: Layout) -> FunctionDensity:
+    def log_prior(parameters: Arrays, hypers: Arrays) -> Arrays:
+        # Power-scaling leaves the splines' law alone, as any lower level: its constant would charge σ for every knot.
+        prior = layout.prior(hypers)
+        linear = prior._replace(loc=prior.loc[: layout.terms], scale=prior.scale[: layout.terms])
+        sds = prior.scale[layout.terms :] * jnp.sqrt(parameters["sigma2"])
+        return {
+            "beta, sigma2": _conjugate.log_prior(linear, parameters["beta"], unpack(parameters)[1]),
+            "spline": jnp.sum(norm.logpdf(parameters["spline"], 0.0, sds)),
+        }
+
     def quantities(parameters: Arrays, data: Data) -> Arrays:
         return {name: array @ unpack(parameters)[0] for name, array in data.combinations.items()}
 
@@ -63,7 +74,7 @@ def density(layout: Layout) -> FunctionDensity:
 
     covers = frozenset({"beta", "spline", "sigma2", "effect", "curve"})
     return FunctionDensity(
-        lambda parameters, hypers: _conjugate.log_prior(layout.prior(hypers), *unpack(parameters)),
+        log_prior,
         lambda parameters, data: _system.log_likelihood(data.system, *unpack(parameters)),
         {"beta": (layout.terms,), "spline": (len(layout.owners),), "sigma2": ()},
         {"sigma2": constraints.positive},

@@ -173,7 +173,7 @@ def mixture(
         minor=[block.name for block in minor],
     )
     notes = mode_notes(problem, modes, y[rows], order)
-    model.definition = replace(model.definition, notes=tuple(notes), reach=_REACH)
+    model.definition = replace(model.definition, notes=tuple(notes), reach=_REACH, figure="density")
 
     peaks: list[Any] = []  # a function under functools.cache could not be sent to an executor
 

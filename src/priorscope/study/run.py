@@ -1,7 +1,8 @@
 """``run_study``: every analysis that a study file asks for, and their report."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -75,9 +76,13 @@ def run_study(
     check_questions(study, subject.model)
     sweeps, rivals = read_sweeps(study, subject.model), build_rivals(study, subject.model)
 
+    if study.posterior is None:
+        study = replace(study, posterior=bool(subject.model.definition.figure))
+
     echo(str(subject))
     analyses, results = _analyses(study, sweeps, rivals), {}
-    with neighbours_importable(study), ps.compute(checkpoint=current().checkpoint or own_checkpoint) as run:
+    checkpoint = current().checkpoint or own_checkpoint
+    with neighbours_importable(study), _leaving_no_empty(own_checkpoint), ps.compute(checkpoint=checkpoint) as run:
         for step, (heading, analysis) in enumerate(analyses.items(), 1):
             echo(f"\n[{step}/{len(analyses)}] {heading}\n")
             results[heading] = analysis(subject.model, seed=study.seed, progress=progress)
@@ -90,11 +95,26 @@ def run_study(
     return StudyRun(results, report)
 
 
+@contextmanager
+def _leaving_no_empty(checkpoint: Path) -> Iterator[None]:
+    """If the run stops before it has stored a fit, take away the folders that were made for that."""
+    made = [folder for folder in (checkpoint, *checkpoint.parents) if not folder.exists()]
+    try:
+        yield
+    except BaseException:
+        with suppress(OSError):
+            for folder in made:
+                folder.rmdir()
+        raise
+
+
 def _analyses(study: Study, sweeps: dict[str, Any], rivals: dict[str, Any]) -> dict[str, Callable[..., Any]]:
     """What the study asks for, by heading. Each takes the model, ``seed`` and ``progress``."""
     statistics = study.statistics
     jacobian = partial(ps.sensitivity, statistics=statistics, precision=study.tolerance / 2, draws=study.draws)
     analyses: dict[str, Callable[..., Any]] = {"Sensitivity": jacobian}
+    if study.posterior:
+        analyses["Posterior"] = ps.fit
     if study.power_scaling:
         analyses["Power scaling"] = partial(ps.power_scaling, statistics=statistics)
     if study.explore:

@@ -41,6 +41,7 @@ tolerance = {tolerance}  # the numerical error to aim for, in posterior sds; der
 # The conclusions to defend. This one is only an example: write your own.
 {claims}
 
+# posterior = true      # intervals, histograms and traces under the baseline prior
 # explore = true        # follow the steepest paths away from the baseline prior
 # power_scaling = true  # look for conflict between the prior and the data
 # predictive_check = true  # could the model have made these data?

@@ -1,6 +1,8 @@
 """Sections on plain estimates: a fit, an evidence, a sweep."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,8 +12,14 @@ from priorscope.analyses.fit import Fit
 from priorscope.analyses.result import describe_run
 from priorscope.analyses.sweep import Sweep
 from priorscope.analyses.text import MAX_ROWS, number, with_error
+from priorscope.plots.flexible import plot_curves, plot_density
 from priorscope.reports.content import MAX_PANELS, Column, Figure, Section, Table, estimates, first_of, numbers, words
 from priorscope.reports.sections.runs import fits_table
+
+_OWN_FIGURES: dict[str, tuple[str, Callable[[Fit], Any]]] = {
+    "curve": ("Each smooth column's curve under the baseline prior, with pointwise posterior bands.", plot_curves),
+    "density": ("The response's density at the terms' means, with pointwise posterior bands.", plot_density),
+}
 
 
 def describe_fit(fit: Fit, name: str) -> Section:
@@ -32,6 +40,9 @@ def describe_fit(fit: Fit, name: str) -> Section:
     )
     caption = f"Histogram and trace of each chain.{first_of(MAX_ROWS, fit.data.sizes['quantity'], 'quantities')}"
     figures = [Figure(f"{name}-chains", caption, fit.plot)]
+    if (quantity := fit.data.attrs.get("figure")) in fit.draws["posterior"].data_vars:
+        caption, draw = _OWN_FIGURES[quantity]
+        figures.insert(0, Figure(f"{name}-{quantity}", caption, partial(draw, fit)))
     if "prior" in fit.draws.children:
         figures.append(Figure(f"{name}-prior", "Each prior against its posterior.", partial(fit.plot, "prior")))
     notes = [describe_run(fit.data)] if "approximation_error" in fit.data else []
