@@ -18,7 +18,7 @@ from priorscope.models._additive_basis import Basis, fit_basis
 from priorscope.models._additive_choice import CRITERIA, choose_smoothness, describe, log_limits
 from priorscope.models._additive_density import Data, Layout, density, unpack
 from priorscope.models._assemble import assemble, normal_prior
-from priorscope.models._frames import MAX_COEFFICIENTS, as_frame, numeric_columns, read_formula
+from priorscope.models._frames import MAX_COEFFICIENTS, as_frame, numeric_columns, read_formula, variables
 from priorscope.models._grids import read_points, round_grid
 from priorscope.models._rows import system_outcomes
 from priorscope.models._variances import Variance
@@ -71,7 +71,7 @@ def additive(
         raise unknown("criterion in choose", choose, CRITERIA)
     knots, points, frame = whole_number(knots, "knots", 3, MAX_KNOTS), read_points(points), as_frame(data)
     equation, columns = read_formula(formula, frame), numeric_columns(frame, names, "smooth")
-    source, *others = map(str, equation.specs[0].required_variables or [equation.response])
+    source, *others = variables(equation.specs[0]) or [equation.response]
     if source in names and not others:
         raise ValueError(f"{source!r} is the response, so it cannot be in smooth.")
     bases = [fit_basis(name, column, knots) for name, column in zip(names, columns.T, strict=True)]
@@ -113,6 +113,7 @@ def additive(
         outcomes=system_outcomes(unpack, [equation.response], loadings, frame.index, (y, x), read),
         minor=["curve", "spline"],
     ).with_prior(prior)
+    model.definition = replace(model.definition, figure="curve")
 
     space = model.space
     free = np.isnan(space.assign(np.full(space.size, np.nan), prior)[space.spans["smoothness"]])

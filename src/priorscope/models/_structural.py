@@ -14,7 +14,7 @@ from priorscope.core.density import Arrays
 from priorscope.core.labels import Block, unknown
 from priorscope.models._dates import Series, read_one_series, read_series
 from priorscope.models._families import overridden
-from priorscope.models._frames import as_frame, read_formula
+from priorscope.models._frames import as_frame, parse_formula, read_formula, variables
 from priorscope.models._latent import Path, Setup, StateSpace, Structure, assemble_latent, check_size, read_setup
 from priorscope.models._periods import Form, Sample
 from priorscope.models._system import default_coefficient_prior, spread
@@ -195,14 +195,13 @@ def _regression(terms: tuple[str, ...], places: tuple[int, ...]) -> Structure:
 
 def _read_rows(formula: Any, frame: pd.DataFrame, date: Any) -> tuple[Series, list[str]]:
     """The dated rows, and the columns that make up the response."""
-    from formulaic import Formula
     from formulaic.errors import FormulaicError
 
     try:
-        sides = Formula.from_spec(formula, context={"__formulaic_variables_available__": list(frame.columns)})
-        responses = [str(name) for name in sides.lhs.required_variables if name in frame.columns]
-        used = [str(name) for name in sides.rhs.required_variables if name in frame.select_dtypes("number")]
-    except (FormulaicError, SyntaxError, LookupError, AttributeError):
+        sides = parse_formula(formula, frame)
+        responses = [name for name in variables(sides.lhs) if name in frame.columns]
+        used = [name for name in variables(sides.rhs) if name in frame.select_dtypes("number")]
+    except (FormulaicError, SyntaxError, LookupError, AttributeError, TypeError):
         responses = []
     if not responses:
         read_formula(formula, frame)  # it names the fault

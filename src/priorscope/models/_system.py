@@ -21,6 +21,7 @@ from priorscope.numerics.variates import gamma
 
 MAX_DESIGN_ENTRIES = 2**26
 _COLLINEAR = 3e-14  # a smaller share of the cross-products is too near their rounding error to be sampled
+_SAMPLED_ROWS = 2000
 
 Unpack = Callable[[Arrays], tuple[jax.Array, jax.Array]]  # a model's parameters -> (φ, Σ)
 
@@ -121,6 +122,21 @@ def _largest_coefficients(x: np.ndarray) -> np.ndarray:
     sizes = np.where(np.diag(gram) > 0, np.sqrt(np.diag(gram)), 1.0)
     inverse = np.linalg.pinv(gram / np.outer(sizes, sizes), rcond=_COLLINEAR, hermitian=True)
     return np.sqrt(np.diag(inverse).clip(0)) / sizes
+
+
+def cancelling_columns(x: np.ndarray) -> np.ndarray:
+    """Three or more columns that move as one, and differ in a way that is real but lost in their cross-products."""
+    if len(x) > _SAMPLED_ROWS:
+        x = x[np.random.default_rng(0).choice(len(x), _SAMPLED_ROWS, replace=False)]
+    standard = (x - x.mean(0)) / spread(x)
+    alike = np.abs(standard.T @ standard) > 0.999 * len(x)
+    for group in np.unique(alike[alike.sum(1) > 2], axis=0):
+        columns = np.column_stack([np.ones(len(x)), x[:, group]])
+        shares = np.linalg.svd(columns / np.linalg.norm(columns, axis=0), compute_uv=False) ** 2 / columns.shape[1]
+        # Below the square of that share, the columns themselves are collinear but for rounding.
+        if np.any((shares < _COLLINEAR) & (shares > _COLLINEAR**2)):
+            return np.flatnonzero(group)
+    return np.zeros(0, int)
 
 
 def termwise_prior(x: np.ndarray, centre: float, unit: Any, reach: float) -> tuple[np.ndarray, np.ndarray]:

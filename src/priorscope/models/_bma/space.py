@@ -70,8 +70,7 @@ def _forced(equation: Equation, always: Any) -> np.ndarray:
     names = [always] if isinstance(always, str) else always
     if not isinstance(names, Sequence | np.ndarray) or not all(isinstance(name, str) for name in names):
         raise TypeError(f"always must be a list of regressors' names; got {always!r}.")
-    known = {column: [at] for at, column in enumerate(equation.terms)}
-    known |= {str(term): list(places) for term, places in equation.specs[1].term_indices.items()}
+    known = {column: [at] for at, column in enumerate(equation.terms)} | equation.groups
     groups = list(known.values())
     places = [at for chosen in choose(names, list(known), "regressor in always:") for at in groups[chosen]]
     return np.setdiff1d(np.array(places, int), [0])

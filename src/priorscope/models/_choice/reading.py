@@ -8,7 +8,15 @@ import pandas as pd
 
 from priorscope.core.labels import unknown
 from priorscope.models import _long
-from priorscope.models._frames import Equation, checked_column, read_formula, read_terms, refuse_rows
+from priorscope.models._frames import (
+    Equation,
+    checked_column,
+    parse_formula,
+    read_formula,
+    read_terms,
+    refuse_rows,
+    variables,
+)
 from priorscope.models._panel.groups import Groups, read_groups
 
 MAX_SET = 30
@@ -156,10 +164,8 @@ class Reader:
         return np.array([name == label for name in layout.dimensions])[layout.dimension_codes]
 
     def _has_choices(self, frame: pd.DataFrame) -> bool:
-        from formulaic import Formula
-
         left = self.formula.partition("~")[0]
-        names = [self.response] if self.response in frame.columns else Formula(left).required_variables
+        names = [self.response] if self.response in frame.columns else variables(parse_formula(left, frame))
         return bool(names) and all(name in frame.columns and frame[name].notna().any() for name in names)
 
     def _marks(self, frame: pd.DataFrame) -> pd.Series:

@@ -8,7 +8,16 @@ import numpy as np
 import pandas as pd
 
 from priorscope.core.labels import Block, choose, coordinate_label, unknown
-from priorscope.models._frames import MAX_COEFFICIENTS, Equation, is_in_call, read_formula, refuse_rows, row_names
+from priorscope.models._frames import (
+    MAX_COEFFICIENTS,
+    Equation,
+    is_in_call,
+    parse_formula,
+    read_formula,
+    refuse_rows,
+    row_names,
+    variables,
+)
 from priorscope.models._long import (
     MAX_DIMENSIONS,
     Layout,
@@ -117,19 +126,18 @@ def _subset(frame: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
 
 def _response_columns(formula: Any, frame: pd.DataFrame) -> list[str]:
     """Reading the formula names any other fault."""
-    from formulaic import Formula
     from formulaic.errors import FormulaicError
 
     if not isinstance(formula, str) or formula.count("~") != 1:
         return []
     try:
-        names = Formula(formula.partition("~")[0]).required_variables
+        names = variables(parse_formula(formula.partition("~")[0], frame))
     except (FormulaicError, SyntaxError):
         return []
     for name in names:
         if name not in frame.columns and not is_in_call(name, formula):
-            raise unknown("column", str(name), map(str, frame.columns))
-    return [str(name) for name in names if name in frame.columns]
+            raise unknown("column", name, map(str, frame.columns))
+    return [name for name in names if name in frame.columns]
 
 
 def _filled(frame: pd.DataFrame, columns: Sequence[str]) -> np.ndarray:
@@ -140,9 +148,7 @@ def _filled(frame: pd.DataFrame, columns: Sequence[str]) -> np.ndarray:
 
 def _present_in(new: pd.DataFrame, equations: Sequence[Equation]) -> np.ndarray:
     """The cells with a response; or, if there is none at all, those with all their regressors."""
-    responses, regressors = (
-        [list(map(str, each.specs[side].required_variables)) for each in equations] for side in (0, 1)
-    )
+    responses, regressors = ([variables(each.specs[side]) for each in equations] for side in (0, 1))
     scored, possible = (np.array([_filled(new, names) for names in side]) for side in (responses, regressors))
     if scored.any():
         refuse_rows(

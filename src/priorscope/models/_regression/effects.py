@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from priorscope.models._frames import Equation
+from priorscope.models._formula_code import show_names
+from priorscope.models._frames import Equation, variables
 
 MAX_LEVELS = 12  # a category with more is a control, and each level would cost a pass over the data
 _STEP = 1e-6
@@ -49,18 +50,21 @@ def read_effects(equation: Equation, frame: pd.DataFrame) -> tuple[tuple[str, ..
     levels: list[tuple[np.ndarray, list[int], list[int]]] = []
     pairs: list[tuple[int, int | None]] = []
     count = 0
-    for name in sorted(spec.required_variables & spec.variable_indices.keys(), key=spec.variable_indices.get):
-        terms, design, values = spec.variable_indices[name], _design(equation, frame, name), _levels(spec, frame, name)
+    for variable in sorted(spec.required_variables & spec.variable_indices.keys(), key=spec.variable_indices.get):
+        name, terms = show_names(variable), spec.variable_indices[variable]
+        if equation.relative.intersection(spec.column_names[at] for at in terms):
+            continue
+        design, values = _design(equation, frame, variable), _levels(spec, frame[name], variable)
         if values is None:
             if (slope := _slope(design, frame[name].to_numpy(float), equation.x[:, terms])) is not None:
-                labels.append(str(name))
+                labels.append(name)
                 pairs.append((len(slopes), None))
                 slopes.append((slope, terms, [len(slopes)]))
         elif 2 <= len(values) <= MAX_LEVELS:
             base, *others = (design(pd.Series(value, frame.index, frame[name].dtype)) for value in values)
             levels.append((base - equation.x[:, terms], terms, list(range(count, count + len(values)))))
             for at, (value, other) in enumerate(zip(values[1:], others, strict=True), count + 1):
-                labels.append(str(name) if len(values) == 2 else f"{name}[{value}]")
+                labels.append(name if len(values) == 2 else f"{name}[{value}]")
                 pairs.append((at, count))
                 levels.append((other - base, terms, [at]))
             count += len(values)
@@ -78,19 +82,18 @@ def read_effects(equation: Equation, frame: pd.DataFrame) -> tuple[tuple[str, ..
 def _design(equation: Equation, frame: pd.DataFrame, name: str) -> Callable[[Any], np.ndarray]:
     """From other values of a variable to the columns that it enters."""
     spec = equation.specs[1]
-    columns = [equation.terms[at] for at in spec.variable_indices[name]]
+    columns = [spec.column_names[at] for at in spec.variable_indices[name]]
     if columns == [name]:
         return lambda values: np.asarray(values, float)[:, None]
     own = spec.subset([term for term in spec.terms if term in spec.variable_terms[name]])
-    used = frame[list(own.required_variables)]
-    return lambda values: equation.encode(own, used.assign(**{name: values}))[
+    used = frame[variables(own)]
+    return lambda values: equation.encode(own, used.assign(**{show_names(name): values}))[
         :, [*map(own.column_names.index, columns)]
     ]
 
 
-def _levels(spec: Any, frame: pd.DataFrame, name: str) -> list[Any] | None:
+def _levels(spec: Any, column: pd.Series, name: str) -> list[Any] | None:
     """A discrete variable's values in order, or None for a continuous one."""
-    column = frame[name]
     kinds = [
         spec.encoder_state[str(factor)][0].value for factor, names in spec.factor_variables.items() if name in names
     ]
