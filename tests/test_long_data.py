@@ -47,6 +47,21 @@ def test_faults_are_named():
         read_covariates("size + week", ROWS, _long.read_key(ROWS, ["store"]))
 
 
+def test_a_known_unit_cannot_change_its_covariates():
+    covariates = read_covariates(
+        "size", pd.DataFrame({"size": [1.0, 2]}), _long.read_key(ROWS[:2].assign(u=[0, 1]), ["u"])
+    )
+
+    def of_new_units(places, **columns):
+        frame = pd.DataFrame({"u": range(len(places)), **columns})
+        return covariates.of_new_units(frame, _long.read_key(frame, ["u"]), np.array(places)).tolist()
+
+    assert of_new_units([1, 0]) == of_new_units([1, 0], size=[2, 1]) == []
+    assert of_new_units([-1, 0, -1], size=[7, np.nan, 5]) == [[1, 7], [1, 5]]
+    with pytest.raises(ValueError, match=r"unit '1' is known, but its 'size' differs.*new label"):
+        of_new_units([-1, 0], size=[7, 2])
+
+
 @pytest.mark.slow
 def test_the_populations_update_keeps_the_joint_distribution():
     population, z = Population(2, 2), np.column_stack([np.ones(5), np.arange(5.0)])

@@ -14,7 +14,7 @@ from priorscope.core.density import Arrays
 from priorscope.core.labels import Block
 from priorscope.models import _system
 from priorscope.models._assemble import Default, inverse_wishart_prior, normal_law, normal_prior
-from priorscope.models._frames import Equation, read_terms, refuse_rows
+from priorscope.models._frames import Equation, read_terms, refuse_rows, variables
 from priorscope.models._panel.effects import InverseWishart
 from priorscope.models._panel.groups import Groups
 from priorscope.models._parts import Part
@@ -30,9 +30,25 @@ class Covariates(NamedTuple):
     z: np.ndarray  # (units, covariates)
     equation: Equation
 
-    def at(self, frame: pd.DataFrame, units: Groups) -> np.ndarray:
-        """The same for the ``units`` of new rows."""
-        return _by_unit(self.equation.encode(self.equation.specs[1], frame), self.names, frame, units)
+    def of_new_units(self, frame: pd.DataFrame, units: Groups, places: np.ndarray) -> np.ndarray:
+        """The same for those ``units`` of new rows whose place among the known ones is -1.
+
+        A known unit's rows may leave its covariates out, but not change them: its coefficients would not follow.
+        """
+        spec, known = self.equation.specs[1], places[units.codes]
+        stated = (known >= 0) & frame.reindex(columns=variables(spec)).notna().all(axis=1).to_numpy()
+        if stated.any():
+            changed = _differs(self.equation.encode(spec, frame[stated]), self.z[known[stated]], self.z)
+            row, term = np.unravel_index(changed.argmax(), changed.shape)
+            refuse_rows(
+                changed.any(1),
+                frame[stated],
+                f"The unit {units.names[units.codes[stated][row]]!r} is known, but its {self.names[term]!r} differs",
+                "A known unit keeps its own coefficients. To ask about other covariates, give it a new label.",
+            )
+        if not (fresh := known < 0).any():
+            return self.z[:0]
+        return _by_unit(self.equation.encode(spec, frame[fresh]), self.names, frame[fresh], units, fresh)
 
 
 def read_covariates(unit_formula: Any, frame: pd.DataFrame, units: Groups) -> Covariates:
@@ -41,15 +57,22 @@ def read_covariates(unit_formula: Any, frame: pd.DataFrame, units: Groups) -> Co
     return Covariates(tuple(equation.terms), _by_unit(equation.x, equation.terms, frame, units), equation)
 
 
-def _by_unit(design: np.ndarray, names: Sequence[str], frame: pd.DataFrame, units: Groups) -> np.ndarray:
-    z = design[np.unique(units.codes, return_index=True)[1]]
-    # A basis such as poly(x, 2) gives equal rows only up to rounding.
-    varies = np.abs(design - z[units.codes]) > 1e-9 * np.ptp(design, axis=0) + 1e-14 * np.abs(design)
-    for name, bad in zip(names, varies.T, strict=True):
+def _differs(one: np.ndarray, other: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    """A basis such as poly(x, 2) gives equal rows only up to rounding."""
+    return np.abs(one - other) > 1e-9 * np.ptp(whole, axis=0) + 1e-14 * np.abs(one)
+
+
+def _by_unit(
+    design: np.ndarray, names: Sequence[str], frame: pd.DataFrame, units: Groups, rows: Any = slice(None)
+) -> np.ndarray:
+    codes = units.codes[rows]
+    _, first, owners = np.unique(codes, return_index=True, return_inverse=True)
+    z = design[first]
+    for name, bad in zip(names, _differs(design, z[owners], design).T, strict=True):
         refuse_rows(
             bad,
             frame,
-            f"The term {name!r} of unit_formula varies within the unit {units.names[units.codes[bad.argmax()]]!r}. "
+            f"The term {name!r} of unit_formula varies within the unit {units.names[codes[bad.argmax()]]!r}. "
             "It differs from its unit's first value",
             "Use each unit's mean, or move the term to the main formula.",
         )

@@ -68,7 +68,7 @@ class Context:
         if self.units is not None and self.covariates is not None:
             places = pd.Index(self.units.names).get_indexer(tasks.units.names)
             fresh = places < 0
-            z = self.covariates.at(frame, tasks.units)[fresh] if fresh.any() else self.covariates.z[:0]
+            z = self.covariates.of_new_units(frame, tasks.units, places)
             owners = np.where(fresh, len(self.units.names) + np.cumsum(fresh) - 1, places)[tasks.owners]
         return self.outcomes_of(tasks, design.as_sets(tasks, owners, z), frame.index)
 

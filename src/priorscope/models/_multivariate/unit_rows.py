@@ -36,9 +36,8 @@ def unit_outcomes(
             return as_outcomes(Law(_left_out, _simulate, _expect), design.cells, owners, dependent=True)
         own = place(frame := as_frame(new))
         places = pd.Index(layout.units.names).get_indexer(own.units.names)
-        fresh = np.flatnonzero(places < 0)
+        fresh, z = np.flatnonzero(places < 0), covariates.of_new_units(frame, own.units, places)
         places[fresh] = len(covariates.z) + np.arange(len(fresh))
-        z = covariates.at(frame, own.units)[fresh] if len(fresh) else covariates.z[:0]
         return as_outcomes(Law(_held_out, _simulate, _expect), design.read(frame), _Owners(places[own.owners], z))
 
     return outcomes
