@@ -232,3 +232,18 @@ def test_a_claim_that_its_support_decides_takes_few_draws():
     assert result.verdict == "holds"
     assert result.converged
     assert result.surface.data["draws"].sum() < 100_000
+
+
+@pytest.mark.slow
+def test_a_mean_that_is_only_drawn_does_not_hold_up_a_claim():
+    """The claim is smooth in the prior; its quantity's mean swings too fast for any budget."""
+    model = ps.Model(
+        lambda p, h: dist.Normal(h["a"] + h["b"] + h["c"]).log_prob(p["x"]),
+        lambda p, data: 0.0,
+        init={"x": 0.0},
+        prior=dict.fromkeys("abc", 1.0),
+    ).with_quantities(wild=lambda p: p["x"] * jnp.exp(3 * p["x"].clip(-9, 9)))
+    result = ps.check(model, "P(wild > 0) > 0.9", dict.fromkeys("abc", (-1, 3)), bayes_factors=False, max_fits=40)
+    assert result.surface.data["error"].max() > 0.02
+    assert result.converged
+    assert_within(result.details()["distance"], (3 - stats.norm.ppf(0.9)) / 3**0.5, result.flips["se"])

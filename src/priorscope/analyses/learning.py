@@ -23,6 +23,11 @@ _MARGIN = 0.7
 _GUIDE_LENIENCY = 5.0
 
 
+def claim_leniency(axes: int) -> float:
+    """How many times the tolerance a check's emulator may miss by, even beside a claim's bound."""
+    return _GUIDE_LENIENCY if axes > 2 else 1.0
+
+
 class Sample(NamedTuple):
     """Fits on the emulated scales. The first axis runs over points, the second over statistics."""
 
@@ -74,6 +79,9 @@ class Learner:
         self.sample: Sample
         self.emulators: list[Calibrated] = []
         self.error = np.full(len(scales), np.inf)
+        # A statistic that is only drawn beside the claims decides nothing, and over many axes is not worth a fit.
+        self.binding = np.ones(len(scales), bool) if bounds is None else np.array([len(each) > 0 for each in bounds])
+        self._driving = self.binding | (self._size <= 2)
         self.history: list[tuple[int, float]] = []  # fits so far, and the worst validated error
 
     def learn(self, tolerance: float, budget: int, known: Sample | None, *, active: bool, gradients: bool) -> None:
@@ -81,7 +89,7 @@ class Learner:
         first = (4 + 2 * self._size if self._size > 1 else 6) * (1 if gradients else 2)
         start = self._observe(self._next_filling(max(min(first, 2 * budget // 3), 2)))
         self.absorb(Sample.join([known, start]) if known else start)
-        while self.error.max() > tolerance and (left := budget - len(self.sample.x)) > 0:
+        while self.error[self._driving].max() > tolerance and (left := budget - len(self.sample.x)) > 0:
             if self.sample.ok.mean() < 0.5:
                 break  # more fits would fail too
             count = min(max(6, 2 * (len(self.sample.x) // 5)), left)
@@ -126,7 +134,7 @@ class Learner:
                 worst = np.max([squares[:filling].mean(), squares.mean() / 4, claimed / margin**2])
                 self.error[at] = np.sqrt(np.nan_to_num(worst, nan=np.inf, posinf=np.inf))
         if filling:
-            self.history.append((len(self.sample.x), float(self.error.max())))
+            self.history.append((len(self.sample.x), float(self.error[self._driving].max())))
 
     def _judged_error(self, at: int, x: np.ndarray) -> np.ndarray:
         mean, se = self.emulators[at].predict(x)
@@ -144,7 +152,7 @@ class Learner:
                 continue
             mean = self.emulators[at].mean(x)
             gap = np.abs(mean[:, None] - np.array(bounds)).min(1)
-            units[:, at] = np.fmax(units[:, at] * (_GUIDE_LENIENCY if self._size > 2 else 1.0), gap)
+            units[:, at] = np.fmax(units[:, at] * claim_leniency(self._size), gap)
             if self._scales[at] == "probit":
                 certain &= (np.abs(mean) > JUDGED_PROBIT) & (gap > 1)
         # Where the probabilities are all but 0 or 1, the means behind them are not worth further fits.
@@ -161,7 +169,7 @@ class Learner:
         stretched = (1 + 2 * overhang) * self._random.random((max(_CANDIDATES, 2 * count), self._size)) - overhang
         candidates = self._region.fill(stretched.clip(0, 1))
         units, covariances = self._units(candidates), []
-        for at in np.argsort(-self.error)[:_LEADING_STATISTICS]:
+        for at in [at for at in np.argsort(-self.error) if self._driving[at]][:_LEADING_STATISTICS]:
             relevance = in_units(
                 self._judged_error(at, candidates), self.emulators[at].predict(candidates)[1] * units[:, at]
             )

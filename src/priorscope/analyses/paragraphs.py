@@ -83,7 +83,7 @@ def _obstacle(surface: Manifold) -> str:
     fits = surface.data.sizes["point"]
     if failed := int((~surface.data["ok"]).sum()):
         return f"{failed} of {fits} fits did not converge"
-    if (surface.data["error"] > surface.data.attrs["tolerance"]).any():
+    if (surface.errors > surface.data.attrs["tolerance"]).any():
         return f"the surface did not reach its tolerance in {fits} fits"
     return "the statistic comes within numerical error of the bound, or jumps across it"
 

@@ -40,8 +40,13 @@ class Manifold(Result):
     @property
     def converged(self) -> bool:
         """Whether every fit converged, the baseline's too, and every statistic met the tolerance."""
-        accurate = (self.data["error"] <= self.data.attrs["tolerance"]).all()
+        accurate = (self.errors <= self.data.attrs["tolerance"]).all()
         return bool(super().converged and self.data["baseline_ok"] and accurate)
+
+    @property
+    def errors(self) -> np.ndarray:
+        """The validated error of each statistic that has to meet the tolerance: in a check, those of the claims."""
+        return self.data["error"].values[self.data["binding"].values if "binding" in self.data else slice(None)]
 
     @cached_property
     def region(self) -> Region:
@@ -325,7 +330,7 @@ class Manifold(Result):
     def _verdict(self) -> str:
         fits, error, tolerance = (
             self.data.sizes["point"],
-            float(self.data["error"].max()),
+            float(self.errors.max()),
             self.data.attrs["tolerance"],
         )
         if self.converged:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from priorscope.analyses.learning import Learner, Sample
+from priorscope.analyses.learning import Learner, Sample, claim_leniency
 from priorscope.analyses.region import Chart
 from priorscope.analyses.result import diagnostics, record
 from priorscope.analyses.scales import scale_of, to_emulated, to_natural, with_guides
@@ -98,7 +98,10 @@ class Survey:
         return Estimates.join(self._kept)
 
     def _observe(self, x: np.ndarray) -> Sample:
-        self._kept.append(estimates := self._running.evaluate(self.chart.priors(x), self._effort))
+        # A coarse emulator gains nothing from fine fits, and a probability far in its tail is dear to refine.
+        slack = max(claim_leniency(x.shape[1]) / 2, 1.0) if self._lenient else 1.0
+        effort = replace(self._effort, target=slack * self._effort.target)
+        self._kept.append(estimates := self._running.evaluate(self.chart.priors(x), effort))
         return self._sample(x, estimates)
 
     def _sample(self, x: np.ndarray, estimates: Estimates) -> Sample:
@@ -147,6 +150,7 @@ class Survey:
             "baseline_unit": ("statistic", self.baseline.unit[0, :count]),
             "baseline_ok": self.baseline.status[0] == OK,
             "error": ("statistic", learner.error),
+            "binding": ("statistic", learner.binding),
             "lenient": self._lenient,
             "test_fits": ("test", history[:, 0]),
             "test_error": ("test", history[:, 1]),

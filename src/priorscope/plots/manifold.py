@@ -95,7 +95,9 @@ def _filled(axes: Any, piece: Slice, alpha: float) -> Any:
 
 def _contour(axes: Any, piece: Slice) -> None:
     filled = _filled(axes, piece, 1.0)
-    axes.contour(filled, colors="white", linewidths=0.4, linestyles="solid", alpha=0.5)
+    # The outermost levels would trace rounding errors, where a probability is all but 0 or 1.
+    if len(inner := filled.levels[1:-1]):
+        axes.contour(filled, levels=inner, colors="white", linewidths=0.4, linestyles="solid", alpha=0.5)
     if piece.fits is not None:
         axes.plot(
             *piece.fits["priors"].values.T,

@@ -72,14 +72,14 @@ def accuracy(surface: Manifold) -> str:
     where = " near the claims' bounds" if data["lenient"] else ""
     return (
         f"The results are interpolated between {data.sizes['point']:,} fits. Tested on fresh fits, their "
-        f"root-mean-square error{where} is {data['error'].values.max():.2g} posterior sds (probits for a probability), "
+        f"root-mean-square error{where} is {surface.errors.max():.2g} posterior sds (probits for a probability), "
         f"against a tolerance of {data.attrs['tolerance']:g}."
     )
 
 
 def surface_problems(surface: Manifold) -> list[str]:
     data, problems = surface.data, []
-    if missed := int((~(data["error"] <= data.attrs["tolerance"])).sum()):
+    if missed := int((~(surface.errors <= data.attrs["tolerance"])).sum()):
         problems.append(f"For {missed:,} of {data.sizes['statistic']:,} statistics the error is above the tolerance.")
     if not data["baseline_ok"]:
         problems.append("The fit at the baseline did not pass its diagnostics.")
