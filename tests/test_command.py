@@ -199,3 +199,31 @@ def test_the_starter_runs_as_it_is():
     assert command(*INIT).exit_code == 0
     assert command("run", "study.toml").exit_code == 0
     assert Path("study-report", "report.html").exists()
+
+
+@pytest.mark.parametrize("out", ["new/results", "."])
+def test_a_study_that_fails_before_its_first_fit_leaves_nothing(monkeypatch, out):
+    def refuse(*_, **__):
+        raise ValueError("No.")
+
+    Path("study.toml").write_text(EXACT)
+    monkeypatch.setattr(ps, "sensitivity", refuse)
+    with pytest.raises(ValueError, match="No"):
+        ps.run_study("study.toml", out)
+    assert sorted(os.listdir()) == ["houses.csv", "study.toml"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("model", "figure"), [('name = "additive"\nsmooth = "lotsize"', "curve"), ('name = "mixture"', "density")]
+)
+def test_a_flexible_models_report_shows_its_shape(model, figure):
+    Path("study.toml").write_text(f'data = "houses.csv"\n[model]\nformula = "log(price) ~ 1"\n{model}\n')
+    ps.run_study("study.toml", "first")
+    ps.report(ps.load("first/results/fit-1.nc"), out="again")
+    assert all(Path(folder, "figures", f"fit-1-{figure}.pdf").exists() for folder in ("first", "again"))
+
+
+def test_an_option_takes_a_list_without_its_quotes():
+    assert command(*INIT, "--data-option", "missing=[none given, refused]").exit_code == 0
+    assert tomllib.loads(Path("study.toml").read_text("utf-8"))["data"]["missing"] == ["none given", "refused"]

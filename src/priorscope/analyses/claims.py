@@ -5,9 +5,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from priorscope.analyses.scales import from_natural, scale_of
-from priorscope.core.labels import top_level
 from priorscope.core.model_set import Subject
-from priorscope.core.statistics import Statistic
+from priorscope.core.statistics import Statistic, read_number, split_comparison
 
 MAX_CLAIMS = 200
 _FORM = "a statistic, a comparison and a number, such as 'mean(slope) > 1' or 'P(slope > 0) >= 0.95'"
@@ -42,19 +41,13 @@ def parse_claims(model: Subject, claims: str | Iterable[str]) -> list[Claim]:
 def _parse(model: Subject, text: str) -> list[Claim]:
     if not isinstance(text, str):
         raise TypeError(f"A claim is a string: {_FORM}. Got {text!r}.")
-    signs = [position for position, character in top_level(text) if character in "<>≤≥"]
-    if len(signs) != 1:
+    if (sides := split_comparison(text)) is None:
         raise ValueError(f"The claim {text!r} needs exactly one of >, >=, < and <= after its statistic. Write {_FORM}.")
-    at = signs[0]
-    request, number = text[:at].rstrip(), text[at + 1 :].removeprefix("=")
-    try:
-        bound = float(number.replace("−", "-"))
-    except ValueError:
-        bound = math.nan
-    if not math.isfinite(bound):
+    request, sign, number = sides[0].rstrip(), *sides[1:]
+    if not math.isfinite(bound := read_number(number)):
         raise ValueError(f"{number.strip()!r} in the claim {text!r} is not a finite number. Write {_FORM}.")
     claims = [
-        Claim(statistic.label + text[len(request) :], statistic, 1.0 if text[at] in ">≥" else -1.0, bound)
+        Claim(statistic.label + text[len(request) :], statistic, 1.0 if ">" in sign else -1.0, bound)
         for statistic in model.statistics(request)
     ]
     is_share = scale_of(claims[0].statistic) in ("probit", "angle")

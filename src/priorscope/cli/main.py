@@ -82,7 +82,8 @@ def init(
         str | None, typer.Option(help="A built-in model.  [default: linear, or sur for several formulas]")
     ] = None,
     model_option: Annotated[
-        list[str] | None, typer.Option(metavar="KEY=VALUE", help="A key of [model], such as conjugate=true.")
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE", help="A key of [model], such as conjugate=true or smooth=[age,size]."),
     ] = None,
     data_option: Annotated[
         list[str] | None,
@@ -115,6 +116,8 @@ def init(
 
 def _settings(pairs: list[str] | None) -> dict[str, Any]:
     """``KEY=VALUE`` pairs. A value is read as TOML, or else as a string, which spares it a second set of quotes."""
+    from priorscope.core.labels import split_commas
+
     settings = {}
     for pair in pairs or []:
         key, equals, value = (part.strip(" ") for part in pair.partition("="))
@@ -123,7 +126,9 @@ def _settings(pairs: list[str] | None) -> dict[str, Any]:
         try:
             settings[key] = tomllib.loads(f"value = {value}")["value"]
         except tomllib.TOMLDecodeError:
-            settings[key] = value
+            # The shell takes the quotes out of ["a","b"].
+            is_list = value.startswith("[") and value.endswith("]")
+            settings[key] = split_commas(value[1:-1]) if is_list else value
     return settings
 
 

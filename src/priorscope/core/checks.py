@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -20,7 +21,7 @@ def between(value: Any, name: str, low: float, high: float = math.inf) -> float:
     """``value`` as a float strictly within its limits, or an error that names it."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number; got {value!r}.")
-    if not low < float(value) < high:
+    if (isinstance(value, int) and abs(value) > sys.float_info.max) or not low < float(value) < high:
         limits = f"above {low:g}" + (f" and below {high:g}" if math.isfinite(high) else "")
         raise ValueError(f"{name} must be {limits}; got {value!r}.")
     return float(value)

@@ -53,7 +53,7 @@ def as_floats(value: Any, name: str) -> np.ndarray:
         if array.dtype.kind in "USc" or value is None:
             raise TypeError
         return array.astype(np.float64)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise TypeError(f"{name} must be a number or a rectangular array of numbers; got {value!r}.") from None
 
 

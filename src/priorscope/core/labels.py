@@ -3,6 +3,7 @@
 import difflib
 import itertools
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 Pattern = Literal["full", "symmetric", "lower"]
+SIGNS = "<>≤≥"
 
 
 def top_level(text: str) -> Iterator[tuple[int, str]]:
@@ -33,12 +35,15 @@ def split_commas(text: str) -> list[str]:
 
 
 def quote(name: str) -> str:
-    """Put ``name`` in backticks if it would not survive parsing inside a label."""
-    depths = list(itertools.accumulate((character in "([") - (character in ")]") for character in name))
-    balanced = min(depths, default=0) >= 0 and depths[-1:] in ([], [0])
-    outside = [character for _, character in top_level(name)]
-    plain = balanced and name == name.strip() and not set(outside) & set(",<>")
-    return name if plain else f"`{name}`"
+    """Put ``name`` in backticks if it would not survive parsing inside a label. Its own are then doubled."""
+    if name.isalnum():
+        return name
+    exposed = "".join(name.split("`")[::2])
+    depths = list(itertools.accumulate((character in "([") - (character in ")]") for character in exposed))
+    balanced = min(depths, default=0) >= 0 and depths[-1:] in ([], [0]) and name.count("`") % 2 == 0
+    outside = {character for _, character in top_level(name)}
+    plain = balanced and name == name.strip() == _unquote(name) and outside.isdisjoint(f",{SIGNS}")
+    return name if plain else f"`{name.replace('`', '``')}`"
 
 
 def coordinate_label(coordinate: object) -> str:
@@ -47,13 +52,19 @@ def coordinate_label(coordinate: object) -> str:
 
 
 def _unquote(text: str) -> str:
-    return text[1:-1] if text.count("`") == 2 and text[0] == text[-1] == "`" else text
+    return text[1:-1].replace("``", "`") if re.fullmatch(r"`(?:[^`]|``)*`", text) else text
+
+
+def _tight(text: str) -> str:
+    return "".join(text.split())
 
 
 def unknown(kind: str, label: object, known: Iterable[str]) -> ValueError:
     """The error for an unknown name, with the nearest known ones."""
     candidates = list(itertools.islice(known, 5000))
-    if nearest := difflib.get_close_matches(str(label), candidates, n=3, cutoff=0.5):
+    # A category's label goes on where its column's name ends, as in beta[law[T.yes]] for beta[law].
+    levels = [name for name in candidates if str(name).startswith(f"{str(label).removesuffix(']')}[")]
+    if nearest := levels[:3] or difflib.get_close_matches(str(label), candidates, n=3, cutoff=0.5):
         return ValueError(f"Unknown {kind} {label!r}. Did you mean {' or '.join(map(repr, nearest))}?")
     listed = ", ".join(map(repr, candidates[:12])) + (", ..." if len(candidates) > 12 else "")
     return ValueError(f"Unknown {kind} {label!r}. Choose from: {listed or '(there are none)'}.")
@@ -63,12 +74,10 @@ def choose(wanted: str | Iterable[str] | None, known: Sequence[str], kind: str) 
     """The places in ``known`` of the ``wanted`` labels, whatever their spacing; all places for None."""
     if wanted is None:
         return list(range(len(known)))
-    places = {label.replace(" ", ""): at for at, label in enumerate(known)} | {
-        label: at for at, label in enumerate(known)
-    }
+    places = {_tight(label): at for at, label in enumerate(known)} | {label: at for at, label in enumerate(known)}
     found = []
     for label in [wanted] if isinstance(wanted, str) else wanted:
-        if (place := places.get(label, places.get(str(label).replace(" ", "")))) is None:
+        if (place := places.get(label, places.get(_tight(str(label))))) is None:
             raise unknown(kind, label, known)
         found.append(place)
     return found
@@ -166,7 +175,7 @@ def resolve(label: str, blocks: Mapping[str, Block], kind: str) -> tuple[Block, 
             return block, flat_index
         # A formula's terms are respaced when it is read.
         for at in block.distinct:
-            if block.label(at).replace(" ", "") == text.replace(" ", ""):
+            if _tight(block.label(at)) == _tight(text):
                 return block, int(at)
         raise unknown(kind, label, map(block.label, block.distinct))
     entries = (block.label(at) for block in blocks.values() if block.axes for at in block.distinct[:200])

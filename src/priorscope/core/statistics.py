@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 from scipy import special
 
-from priorscope.core.labels import Block, resolve, split_commas, top_level, unknown
+from priorscope.core.labels import SIGNS, Block, resolve, split_commas, top_level, unknown
 
 Kind = Literal[
     "mean", "sd", "var", "quantile", "probability", "log_evidence", "log_bayes_factor", "model_probability", "log_odds"
@@ -121,11 +121,9 @@ def _parse(request: str, quantities: Mapping[str, Block]) -> list[Statistic]:
 def _arguments(function: str, inside: str, request: str) -> tuple[str, float, str]:
     """The quantity, level and comparison between a statistic's parentheses."""
     if function == "P":
-        signs = [position for position, character in top_level(inside) if character in "<>"]
-        if len(signs) != 1:
+        if (sides := split_comparison(inside)) is None:
             raise ValueError(f"{request!r} needs one comparison of a quantity with a number, as in P(q > 0).")
-        end = signs[0] + 1 + inside.startswith("=", signs[0] + 1)
-        return inside[: signs[0]].strip(), _number(inside[end:], request), inside[signs[0] : end]
+        return sides[0].strip(), _number(sides[2], request), sides[1]
     parts = split_commas(inside)
     if function != "quantile":
         if len(parts) != 1:
@@ -133,15 +131,30 @@ def _arguments(function: str, inside: str, request: str) -> tuple[str, float, st
         return parts[0], 0.5 if function == "median" else 0.0, ""
     if len(parts) != 2 or not 0 < _number(parts[1], request) < 1:
         raise ValueError(f"{request!r} needs a quantity and a level between 0 and 1, as in quantile(q, 0.05).")
-    return parts[0], float(parts[1]), ""
+    return parts[0], read_number(parts[1]), ""
+
+
+def split_comparison(text: str) -> tuple[str, str, str] | None:
+    """The left side, the sign in ASCII and the right side, if there is just one sign outside brackets."""
+    signs = [position for position, character in top_level(text) if character in SIGNS]
+    if len(signs) != 1:
+        return None
+    left, sign, right = text[: signs[0]], text[signs[0]], text[signs[0] + 1 :]
+    if sign in "<>" and right.startswith("="):
+        sign, right = f"{sign}=", right[1:]
+    return left, {"≤": "<=", "≥": ">="}.get(sign, sign), right
+
+
+def read_number(text: str) -> float:
+    """NaN if it is none. A minus that was copied from a paper counts as one."""
+    try:
+        return float(text.replace("−", "-"))
+    except ValueError:
+        return math.nan
 
 
 def _number(text: str, request: str) -> float:
-    try:
-        number = float(text)
-    except ValueError:
-        number = math.nan
-    if not math.isfinite(number):
+    if not math.isfinite(number := read_number(text)):
         raise ValueError(
             f"{text.strip()!r} in {request!r} is not a finite number. To compare two quantities, add their "
             "difference with model.with_quantities."

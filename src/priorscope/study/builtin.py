@@ -70,6 +70,8 @@ def _check_values(name: str, given: Settings, parameters: Mapping[str, inspect.P
     for key, value in given.items():
         if isinstance(parameters[key].default, bool):
             expect(value, bool, key, "true or false, without quotes")
+        elif isinstance(parameters[key].default, tuple):
+            expect(value, list | str, key, "a list in square brackets")
 
 
 def _strings_in(value: Any) -> Iterator[str]:

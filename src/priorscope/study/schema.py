@@ -1,5 +1,6 @@
 """Read a study file and check its keys. Nothing here needs JAX, so a slip is reported at once."""
 
+import os
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
@@ -32,6 +33,7 @@ class Study:
     statistics: list[str] | None = None
     claims: list[str] = field(default_factory=list)
     explore: int = 0  # steps
+    posterior: bool | None = None  # by default, only for a model with a figure of its own
     power_scaling: bool = False
     predictive_check: bool = False
     prior: Settings = field(default_factory=dict)
@@ -43,7 +45,8 @@ class Study:
 
     def locate(self, name: Any) -> Path:
         """A file that the study names, relative to the study."""
-        return self.path.parent / Path(expect(name, str, "file", "a path in quotes")).expanduser()
+        # Path.expanduser would fail on a name such as ~$houses.xlsx, which is no one's home.
+        return self.path.parent / os.path.expanduser(expect(name, str, "file", "a path in quotes"))
 
 
 TOP_KEYS = tuple(entry.name for entry in fields(Study) if entry.name != "path")
@@ -83,13 +86,18 @@ def read_study(path: Path) -> Study:
     with within(path.name):
         if len(raw) > MAX_STUDY_BYTES:
             raise ValueError(f"It is larger than the limit of {MAX_STUDY_BYTES:,} bytes. Keep data in a data file.")
-        return make_study(path, _parse(decode(raw)[0]))
+        try:
+            return make_study(path, _parse(decode(raw)[0]))
+        except UnicodeError:
+            raise ValueError("Its characters cannot be read. Save it as plain text in UTF-8.") from None
+        except RecursionError:
+            raise ValueError("Its lists or sections are nested too deeply. Check the brackets and dots.") from None
 
 
 def _parse(text: str) -> Settings:
     try:
         return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:
         # Shown escaped, so that a no-break space or the like can be seen.
         lines, place = text.split("\n"), re.search(r"\(at line (\d+), column \d+\)$", str(error))
         line = f" in {lines[int(place[1]) - 1][:120]!r}" if place else ""
@@ -123,6 +131,10 @@ def _data(value: Any, name: str) -> Settings:
 def _strings(value: Any, name: str) -> list[str]:
     items = expect([value] if isinstance(value, str) else value, list, name, "a list of strings")
     return [expect(item, str, f"Each of {name}", "a string") for item in items]
+
+
+def _switch(value: Any, name: str) -> bool:
+    return expect(value, bool, name, "true or false")
 
 
 def _steps(value: Any, name: str) -> int:
@@ -173,8 +185,9 @@ _READERS: dict[str, Any] = {
     "statistics": _strings,
     "claims": _strings,
     "explore": _steps,
-    "power_scaling": lambda value, name: expect(value, bool, name, "true or false"),
-    "predictive_check": lambda value, name: expect(value, bool, name, "true or false"),
+    "posterior": _switch,
+    "power_scaling": _switch,
+    "predictive_check": _switch,
     "prior": labelled,
     "rivals": _named,
     "empirical_bayes": labelled,
