@@ -1,40 +1,25 @@
 """The VAR pages run, and give the numbers that their text quotes; a study file builds the library's VAR."""
 
-import os
-import re
-import shlex
 from pathlib import Path
 
+import manual
 import numpy as np
 import pytest
 import zoo
 from macro import quarters
-from typer.testing import CliRunner
 
 import priorscope as ps
-from priorscope.cli.main import app
 from priorscope.study.prepare import build_subject
 from priorscope.study.schema import read_study
 
 
 def run_page(name):
-    names = {}
-    for language, code in re.findall(r"```(\w+)\n(.*?)```", (zoo.ROOT / "docs" / name).read_text("utf-8"), re.DOTALL):
-        if language == "toml":
-            Path("study.toml").write_text(code, "utf-8")
-        elif language == "python" or code.startswith("python"):
-            exec(code if language == "python" else shlex.split(code)[2], names)
-        else:
-            run = CliRunner().invoke(app, shlex.split(code)[1:], catch_exceptions=False)
-            assert run.exit_code == 0, run.output
-    assert all(value.converged for value in names.values() if hasattr(value, "converged"))
-    return names
+    return manual.run_page(zoo.ROOT / "docs" / name)
 
 
 @pytest.fixture(autouse=True)
 def _in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(os, "environ", os.environ.copy())
 
 
 @pytest.mark.slow

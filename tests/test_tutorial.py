@@ -1,44 +1,22 @@
 """The tutorial's code blocks run in order, and give the numbers that its text quotes."""
 
-import os
 import re
-import shlex
 from pathlib import Path
 
+import manual
 import pytest
-from typer.testing import CliRunner
+import zoo
 
 import priorscope as ps
-from priorscope.cli.main import app
 
-PAGE = (Path(__file__).parents[1] / "docs" / "tutorial.md").read_text("utf-8")
-
-
-def run_line(line):
-    """In this process, so that the command and the library share their compiled programs."""
-    program, *arguments = shlex.split(line)
-    if program == "python":
-        exec(arguments[1], {})
-    else:
-        assert program == "priorscope"
-        run = CliRunner().invoke(app, arguments, catch_exceptions=False)
-        assert run.exit_code == 0, run.output
+PAGE = zoo.ROOT / "docs" / "tutorial.md"
 
 
 def test_the_tutorial(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(os, "environ", os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"})
-    names = {}
-    for language, code in re.findall(r"```(\w+)\n(.*?)```", PAGE, re.DOTALL):
-        if language == "python":
-            exec(code, names)
-        elif language == "toml":
-            Path("study.toml").write_text(code, "utf-8")
-        else:
-            for line in code.splitlines():
-                run_line(line)
+    names = manual.run_page(PAGE)
 
-    listed = re.findall(r"`([\w.]+)/?`", " ".join(re.findall(r"^\| (`.*?) \|", PAGE, re.MULTILINE)))
+    listed = re.findall(r"`([\w.]+)/?`", " ".join(re.findall(r"^\| (`.*?) \|", PAGE.read_text("utf-8"), re.MULTILINE)))
     assert len(listed) == 7
     for folder in ("appendix", "appendix-from-python"):
         assert all(Path(folder, name).exists() for name in listed)
