@@ -242,7 +242,7 @@ def test_a_mean_that_is_only_drawn_does_not_hold_up_a_claim():
         lambda p, data: 0.0,
         init={"x": 0.0},
         prior=dict.fromkeys("abc", 1.0),
-    ).with_quantities(wild=lambda p: p["x"] * jnp.exp(3 * p["x"].clip(-9, 9)))
+    ).with_quantities(wild=lambda p: jnp.expm1(p["x"]))
     result = ps.check(model, "P(wild > 0) > 0.9", dict.fromkeys("abc", (-1, 3)), bayes_factors=False, max_fits=40)
     assert result.surface.data["error"].max() > 0.02
     assert result.converged

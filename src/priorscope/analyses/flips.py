@@ -20,6 +20,7 @@ from priorscope.engine.tally import OK, Estimates
 CLEAR = 3.0  # standard errors from the bound, for a value to count as on one side of it
 _SHARPNESS = (2.0, 2.0, 4.0, 4.0, 8.0)  # of the successive fits at places in doubt
 _CONFIRMING = 4.0
+_UNDECIDED_REACH = 0.5  # standard units; a fit further from the bound is on neither side only because it is vague
 _MAX_STEPS, _MAX_UNRESOLVED = 14, 4
 
 
@@ -234,7 +235,8 @@ class Inquiry:
                     # The step is only as good as the slope, at both its ends.
                     bend = abs(self._slope(point(t + step)) @ heading(t + step) - emulated) + abs(emulated - slope)
                     stepping = abs(step) * np.hypot(bend / 2, slope_se) / slope
-                    near = side == 0 or abs(step * slope) <= self._survey.settings.tolerance * sample.unit[0, self._at]
+                    reach = _UNDECIDED_REACH if side == 0 else self._survey.settings.tolerance
+                    near = abs(step * slope) <= reach * sample.unit[0, self._at]
                     if near and (side == 0 or stepping <= max(sampling / 2, 1e-8)):
                         return Flip(
                             point(t + step), heading(t + step) * np.hypot(np.hypot(sampling, stepping), 1e-9), True
