@@ -41,6 +41,7 @@ class Definition:
     minor: frozenset[str] = frozenset()  # quantities left out of the default statistics
     structural: frozenset[str] = frozenset()  # hyperparameters left out of the rankings
     notes: tuple[str, ...] = ()
+    figure: str = ""  # the quantity, if any, whose picture a report must show for the posterior to make sense
     domains_complete: bool = False  # whether ``space`` alone decides which priors are valid
     proper: bool = False  # whether every valid prior is known to have a finite mass
     no_evidence: str = ""  # why the evidence is refused, if it is
