@@ -62,7 +62,7 @@ def mixing(out):
         for axes, (quantity, draws) in zip(grid, chains.items(), strict=True):
             columns[f"{quantity}, {label}"] = column = array_stats.autocorr(draws.swapaxes(1, 2)).mean((0, 1))[1:11]
             axes.plot(range(1, 11), column, "o-", label=label)
-            axes.set(title=quantity, xlabel="lag", ylabel="autocorrelation of the kept draws", ylim=(-0.05, 0.8))
+            axes.set(title=quantity, xlabel="lag", ylabel="autocorrelation of the kept draws", ylim=(-0.02, 0.2))
     grid[0].legend(frameon=False)
     write_table(out, "mixing", pd.DataFrame(columns, pd.RangeIndex(1, 11, name="lag")))
     figure.savefig(out / "mixing.png")

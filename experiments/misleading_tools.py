@@ -50,7 +50,7 @@ def binding_bound(axes):
     swept = ps.sweep(bounded, {"theta.high": bounds[::5]}, "mean(theta)").data
     axes.plot(bounds, exact(bounds), "k", label="exact")
     axes.plot(bounds[::5], swept["value"], "o", label="priorscope")
-    axes.axhline(exact(1), color="C3", linestyle="--", label="no sensitivity, as power-scaling finds")
+    axes.axhline(exact(1), color="C3", linestyle="--", label="power-scaling: no effect")
     axes.set(title="A binding uniform prior", xlabel="upper bound", ylabel="posterior mean", ylim=(0, 3.2))
     axes.legend(frameon=False, loc="center right", bbox_to_anchor=(1, 0.35), fontsize=9)
     return {

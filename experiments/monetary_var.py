@@ -32,7 +32,7 @@ PRINTED = {
         for level, value in zip((0.05, 0.5, 0.95), values, strict=True)
     },
 }
-REGION = {"tightness": (0.05, 1), "persistence[growth]": (0, 1)}
+REGION = {"tightness": (0.04, 1), "persistence[growth]": (0, 1)}
 
 
 def read(path):
@@ -94,7 +94,7 @@ def main():
     write_table(options.out, "responses", estimates(found).assign(printed=PRINTED.values()))
     write_table(options.out, "scores", score_table(macro, training))
 
-    scores, figure = score_surface(macro, training, 5 if options.quick else 41)
+    scores, figure = score_surface(macro, training, 11 if options.quick else 41)
     scores.to_csv(options.out / "score_surface.csv")
     figure.savefig(options.out / "score_surface.png")
     print(f"The score runs from {scores.min():.2f} to {scores.max():.2f}, at {np.round(scores.idxmax(), 2)}.\n")
