@@ -105,6 +105,17 @@ def test_manifold_plots(kind, tmp_path):
     assert [axes.get_title("left") for axes in figure.axes[:2]] == STATISTICS
 
 
+def test_a_level_on_a_log_axis_loses_only_its_labels_width():
+    surface = result("manifold")
+    for level in (2000, 4000):
+        figure = surface.plot("contour", STATISTICS[0], levels={STATISTICS[0]: [level]})
+        axes = figure.axes[0]
+        (line,) = (each for each in axes.collections if list(each.levels) == [level])
+        (label,), drawn = axes.texts, axes.transData.transform(line.get_paths()[0].vertices)
+        whole = axes.transData.transform(surface.level_set(level, STATISTICS[0]).iloc[:, :2].to_numpy())
+        assert np.linalg.norm(whole[:, None] - drawn, axis=-1).min(1).max() < label.get_window_extent().size.max()
+
+
 @pytest.mark.parametrize("kind", ["contour", "field"])
 def test_a_constant_surface_has_one_tick(kind):
     figure = ps.manifold(zoo.windsor(), zoo.BEDROOMS, ["P(beta[bathrooms] > -1000000)"]).plot(kind)

@@ -84,10 +84,11 @@ def _filled(axes: Any, piece: Slice, alpha: float) -> Any:
     axes.figure.colorbar(filled, ax=axes, pad=0.02, ticks=[low] if flat else None).formatter.set_useOffset(False)
     if not piece.resolved.all():
         axes.contourf(*piece.grid, ~piece.resolved, [0.5, 1.5], colors="white", alpha=0.6, hatches=["xx"])
+    # The gap for a level's label is cut on the page, so the axes need their scales first.
+    _frame(axes, piece)
     if crossed := sorted(level for level in piece.levels if np.nanmin(piece.value) < level < np.nanmax(piece.value)):
         lines = axes.contour(*piece.grid, np.ma.masked_invalid(piece.value), crossed, colors=RED, linestyles="solid")
         axes.clabel(lines, fmt="%g", fontsize=8)
-    _frame(axes, piece)
     if all(values[0] <= at <= values[-1] for values, at in zip(piece.grid, piece.baseline, strict=True)):
         axes.plot(*piece.baseline, "*", color="white", markeredgecolor=INK, markersize=13, clip_on=False, zorder=5)
     return filled
