@@ -54,6 +54,13 @@ def test_the_tuning_objective_has_the_right_gradient(columns):
     )
 
 
+def test_a_few_values_of_a_smooth_curve_are_not_taken_for_a_jump():
+    counts = np.array([[0.1], [5], [20], [30]])
+    y = (7 + counts) / (11 + 2 * counts)
+    observed = Observations(counts / 30, (y - np.median(y)) / y.std(), np.full((4, 1, 1), 1e-8))
+    assert MaternProcess.fit(observed).settings["zoom"] is None
+
+
 @pytest.mark.parametrize(
     ("kind", "size", "zoom"),
     [(MaternProcess, 2, None), (MaternProcess, 2, [0, 0.4, 0.1]), (SparsePolynomial, 12, None)],

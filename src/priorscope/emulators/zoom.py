@@ -7,6 +7,7 @@ import numpy as np
 from priorscope.emulators.observations import Observations
 
 _WIDTHS = (0.1, 0.03, 0.01, 0.003)
+_TUNED = 6  # numbers along one axis: the trend's two, the kernel's two and the zoom's two
 
 
 class Zoom(NamedTuple):
@@ -36,7 +37,7 @@ def zooms_to_try(observed: Observations, axis: int) -> list[Zoom]:
     """Zooms on the steepest step between neighbours along ``axis``, and on the steepest gradient."""
     known = observed.noise[:, 0, 0] < 1.0
     x, y = observed.x[known], observed.y[known]
-    if len(x) < 4:
+    if len(x) < 4 or y.size <= _TUNED:
         return []
     offsets = x[:, None] - x
     steepness = np.abs((y[:, None, 0] - y[:, 0]) * offsets[..., axis]) / (np.sum(offsets**2, axis=-1) + 1e-6)
