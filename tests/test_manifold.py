@@ -120,6 +120,40 @@ def test_a_spent_budget_is_not_called_converged():
     assert "NOT CONVERGED" in str(surface)
 
 
+GRID = pd.MultiIndex.from_product([[-5000, 2500, 10000], [250, 1000, 5000]], names=zoo.BEDROOMS).to_frame(index=False)
+
+
+def test_learning_goes_on_from_a_given_start():
+    surface = ps.manifold(zoo.windsor(), zoo.BEDROOMS, ["mean(beta[bedrooms])", "sd(beta[bedrooms])"], start=GRID)
+    points = zoo.random_points(zoo.BEDROOMS, 100)
+    exact = np.array([posterior.mean[2] for posterior in zoo.exact_bedrooms(points)])
+    assert surface.converged
+    np.testing.assert_allclose(surface.data["priors"][:9], GRID)
+    assert root_mean_square(surface.predict(points)["value"][:, 0] - exact) < 0.02 * zoo.exact_windsor().sd[2]
+
+
+def test_a_start_that_fills_the_budget_stays_untested(tmp_path):
+    statistics, repeated = ["mean(beta[bedrooms])", "sd(beta[bedrooms])"], pd.concat([GRID, GRID])
+    surface = ps.manifold(zoo.windsor(), zoo.BEDROOMS, statistics, start=repeated, max_fits=9)
+    np.testing.assert_allclose(surface.data["priors"], GRID)
+    assert not surface.converged
+    assert "not tested on fits beyond its first 9" in str(ps.load(surface.save(tmp_path / "grid.nc")))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"start": GRID, "max_fits": 8}, "up to max_fits, 8; got 9"),
+        ({"start": GRID[:1]}, "from 2 distinct priors"),
+        ({"start": GRID * 2}, "start: .* outside the region"),
+        ({"start": {"beta.loc[bedroom]": [0, 1]}}, "start: .*Did you mean"),
+    ],
+)
+def test_a_wrong_start_is_refused(options, message):
+    with pytest.raises(ValueError, match=message):
+        ps.manifold(zoo.windsor(), zoo.BEDROOMS, **options)
+
+
 def test_eight_smooth_axes_need_few_fits():
     terms = list(zip(["Intercept", "lotsize", "bedrooms", "bathrooms"], zoo.KOOP, zoo.KOOP[5:], strict=False))
     region = {f"beta.loc[{term}]": (loc - sd, loc + sd) for term, loc, sd in terms}

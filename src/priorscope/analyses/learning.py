@@ -76,11 +76,13 @@ class Learner:
         self.error = np.full(len(scales), np.inf)
         self.history: list[tuple[int, float]] = []  # fits so far, and the worst validated error
 
-    def learn(self, tolerance: float, budget: int, known: Sample | None, *, active: bool, gradients: bool) -> None:
-        """Add batches until a test on new points meets the tolerance, or the budget is spent."""
+    def opening(self, budget: int, *, gradients: bool) -> np.ndarray:
+        """A space-filling design for the first batch."""
         first = (4 + 2 * self._size if self._size > 1 else 6) * (1 if gradients else 2)
-        start = self._observe(self._next_filling(max(min(first, 2 * budget // 3), 2)))
-        self.absorb(Sample.join([known, start]) if known else start)
+        return self._next_filling(max(min(first, 2 * budget // 3), 2))
+
+    def learn(self, tolerance: float, budget: int, *, active: bool) -> None:
+        """After the first batch, add more until a test on new points meets the tolerance, or the budget is spent."""
         while self.error.max() > tolerance and (left := budget - len(self.sample.x)) > 0:
             if self.sample.ok.mean() < 0.5:
                 break  # more fits would fail too

@@ -1,6 +1,7 @@
 """``manifold``: posterior statistics as smooth functions over a region of priors."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from priorscope.analyses.region import read_region
 from priorscope.analyses.surface import Manifold
@@ -17,6 +18,7 @@ def manifold(
     *,
     gradients: bool = True,
     active: bool = True,
+    start: Mapping[str, Any] | None = None,
     max_fits: int | None = None,
     draws: int | None = None,
     method: str = "auto",
@@ -39,13 +41,16 @@ def manifold(
         The root-mean-square error over the region, in the standard units.
     gradients, active
         Whether to learn from each fit's derivatives, and whether to put fits where the emulator is least sure.
+    start
+        Priors to fit first, such as a grid or the scenarios of a literature, in place of a space-filling design.
+        They are given as for ``Manifold.predict``. With ``max_fits`` at their number, nothing is added or tested.
     max_fits
-        The budget. By default 64 per axis, from 160 to 400; and 16 per axis where that is more.
+        The budget. By default 64 per axis, from 160 to 400, and 16 per axis where that is more; plus any ``start``.
     draws
         A fixed number of draws per fit, instead of as many as the tolerance needs.
     """
     model = as_subject(model, "manifold")
     parsed = model.statistics(statistics)
-    settings = Settings(tolerance, gradients, active, max_fits, draws, method, estimator, seed, progress)
+    settings = Settings(tolerance, gradients, active, max_fits, draws, method, estimator, seed, progress, start)
     with surveying(model, read_region(model, region), parsed, settings, "manifold") as survey:
         return Manifold(survey.dataset())

@@ -58,6 +58,10 @@ class Region:
         """The place of a label, whatever its spacing."""
         return choose(label, self.labels, "axis")[0]
 
+    def unmentioned(self, centre: np.ndarray) -> np.ndarray:
+        """Where an axis that is not mentioned stays: at the baseline's ``centre``, or at no weight."""
+        return np.zeros(len(self.labels)) if self.simplex else centre
+
     def points(self, given: Any, default: np.ndarray) -> np.ndarray:
         """Rows of natural coordinates from labelled columns; an axis that is left out takes its ``default``."""
         columns = as_columns(given, "points")

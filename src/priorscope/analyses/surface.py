@@ -50,8 +50,7 @@ class Manifold(Result):
 
     @cached_property
     def _default(self) -> np.ndarray:
-        """Where an axis that is not mentioned stays: at the baseline, or at no weight."""
-        return np.zeros(len(self.region.labels)) if self.region.simplex else self.data["centre"].values
+        return self.region.unmentioned(self.data["centre"].values)
 
     @cached_property
     def _design(self) -> np.ndarray:
@@ -337,7 +336,9 @@ class Manifold(Result):
             spans = zip(self.region.labels[:3], failed.min(0), failed.max(0), strict=False)
             where = ", ".join(f"{label} from {number(low)} to {number(high)}" for label, low, high in spans)
             causes.append(f"{len(failed)} of {fits} fits are unresolved ({where})")
-        if not error <= tolerance:
+        if not self.data.sizes["test"]:
+            causes.append(f"the emulator was not tested on fits beyond its first {fits}")
+        elif not error <= tolerance:
             causes.append(f"the validated error is {error:.2g} after {fits} fits, above the tolerance {tolerance:g}")
         return (
             f"NOT CONVERGED: {', and '.join(causes)}. Rely on the standard errors, narrow the region or raise max_fits."

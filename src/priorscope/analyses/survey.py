@@ -13,7 +13,7 @@ from priorscope.analyses.learning import Learner, Sample
 from priorscope.analyses.region import Chart
 from priorscope.analyses.result import diagnostics, record
 from priorscope.analyses.scales import scale_of, to_emulated, to_natural, with_guides
-from priorscope.core.checks import between, whole_number
+from priorscope.core.checks import between, whole_number, within
 from priorscope.core.labels import unknown
 from priorscope.core.model import Model
 from priorscope.core.model_set import Subject
@@ -44,6 +44,7 @@ class Settings:
     estimator: str = "auto"
     seed: int = 0
     progress: bool | None = None
+    start: Mapping[str, Any] | None = None
 
     @classmethod
     def of(cls, tolerance: float, options: Mapping[str, Any], *own: str) -> "Settings":
@@ -84,13 +85,15 @@ class Survey:
         unit, scales = to_emulated(statistics, self.baseline)[2][0], list(map(scale_of, statistics))
         self.learner = Learner(self._observe, chart.region, scales, unit, settings.seed, bounds)
 
-    def learn(self, budget: int, *, gradients: bool) -> None:
-        """Learn the emulators, which must agree with the baseline's fit if that lies in the region."""
+    def learn(self, budget: int, start: np.ndarray | None, *, gradients: bool) -> None:
+        """Learn the emulators from ``start``, or else from a space-filling design and the baseline's fit."""
         region, known = self.chart.region, None
-        if region.spans(self.chart.centre):
+        if start is None and region.spans(self.chart.centre):
             self._kept.append(self.baseline)
             known = self._sample(region.to_cube(self.chart.centre)[None], self.baseline)
-        self.learner.learn(self.settings.tolerance, budget, known, active=self.settings.active, gradients=gradients)
+        first = self._observe(self.learner.opening(budget, gradients=gradients) if start is None else start)
+        self.learner.absorb(Sample.join([known, first]) if known else first)
+        self.learner.learn(self.settings.tolerance, budget, active=self.settings.active)
 
     @property
     def fits(self) -> Estimates:
@@ -160,6 +163,21 @@ class Survey:
         return record(self.model, self.settings.seed, variables, coords, tolerance=float(self.settings.tolerance))
 
 
+def _read_start(chart: Chart, settings: Settings) -> np.ndarray | None:
+    """The distinct rows of the unit cube that the user wants fitted first."""
+    if settings.start is None:
+        return None
+    region, most = chart.region, settings.max_fits or MAX_FITS
+    with within("start"):
+        x = region.to_cube(region.points(settings.start, region.unmentioned(chart.centre))).clip(0, 1)
+    # A repeated prior would repeat its random numbers too, and pass for an independent fit.
+    x = x[np.sort(np.unique(x, axis=0, return_index=True)[1])]
+    if not 2 <= len(x) <= most:
+        limit = "max_fits" if settings.max_fits else "the limit"
+        raise ValueError(f"start needs from 2 distinct priors up to {limit}, {most:,}; got {len(x):,}.")
+    return x
+
+
 @contextmanager
 def surveying(
     model: Subject,
@@ -174,6 +192,7 @@ def surveying(
         raise ValueError(
             f"A {title} takes at most {MAX_STATISTICS:,} statistics; got {len(statistics):,}. Name the ones you need."
         )
+    start = _read_start(chart, settings)
     gradients = settings.gradients and len(chart.directions) <= _MAX_DIRECTIONS
     question = Question(with_guides(statistics), chart.directions if gradients else (), covariance=True)
     # With many rows to a parameter, draws are dear, but the posterior is near normal and controls make few suffice.
@@ -183,8 +202,9 @@ def surveying(
     )
     plan = plan_for(model, question, settings.method, settings.estimator, draws=ROUND_DRAWS // (1 + dear))
     axes = len(chart.region.labels)
-    budget = settings.max_fits or max(int(np.clip(64 * axes, 160, 400)), 16 * axes)
+    usual = max(int(np.clip(64 * axes, 160, 400)), 16 * axes)
+    budget = settings.max_fits or min(usual + (0 if start is None else len(start)), MAX_FITS)
     with engine_for(plan, seed=settings.seed, progress=settings.progress, title=title) as running:
         survey = Survey(chart, statistics, settings, running, bounds)
-        survey.learn(budget, gradients=gradients)
+        survey.learn(budget, start, gradients=gradients)
         yield survey
