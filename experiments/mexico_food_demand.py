@@ -1,4 +1,4 @@
-"""Prior sensitivity of food demand elasticities in Mexico: the Jacobian and a five-dimensional manifold.
+"""Jacobi et al.'s application, on the food demand of Mexican households.
 
     python experiments/mexico_food_demand.py mexico_food_households.csv --out mexico
 
@@ -7,17 +7,17 @@ log prices lnp1 to lnp6, and log food spending lnw. The expert is a stand-in of 
 view that every good has unit own-price and expenditure elasticities and no cross effects.
 """
 
-import argparse
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from demand_application import Application, parser
 
 import priorscope as ps
 
 GOODS = ["tortillas", "cereals", "meat", "dairy", "produce", "other"]
 SHARES, LOG_PRICES = ([f"{prefix}{at + 1}" for at in range(len(GOODS))] for prefix in ("s", "lnp"))
-REACH = 3.0  # of the region, in prior sds on either side of the expert's mean
+EXPERT = {"price_elasticity": -np.eye(len(GOODS)), "expenditure_elasticity": np.ones(len(GOODS))}
 
 
 def build(path):
@@ -28,38 +28,19 @@ def build(path):
     prices = [f"price_{good}" for good in GOODS]
     levels = np.exp(buyers[[*LOG_PRICES, "lnw"]]).set_axis([*prices, "spending"], axis=1)
     frame = pd.concat([buyers[SHARES].set_axis(GOODS, axis=1), levels], axis=1)
-    expert = {"price_elasticity": -np.eye(len(GOODS)), "expenditure_elasticity": np.ones(len(GOODS))}
-    return ps.models.demand(frame, GOODS, prices, "spending", expert=expert, confidence=0.5)
+    return ps.models.demand(frame, GOODS, prices, "spending", expert=EXPERT, confidence=0.5)
 
 
-def main(path, out):
-    model = build(path)
-    jacobian = ps.sensitivity(model, ["mean(price_elasticity)", "mean(expenditure_elasticity)"])
-    print(jacobian, end="\n\n")
-
-    # The five most influential prior means, and the five elasticities that they move most.
-    means = [label for label in jacobian.influential().index if ".loc" in label][:5]
-    chosen = jacobian.data.sel(hyper=means)
-    statistics = abs(chosen["scaled"]).max("hyper").to_series().nlargest(5).index.tolist()
-    centres, reaches = chosen["baseline"].sel(baseline_hyper=means).values, REACH * chosen["hyper_unit"].values
-    surface = ps.manifold(
-        model, dict(zip(means, zip(centres - reaches, centres + reaches, strict=True), strict=True)), statistics
-    )
-    print(surface)
-
-    for name, result in (("jacobian", jacobian), ("manifold", surface)):
-        result.save(out / f"{name}.nc")
-        result.plot().savefig(out / f"{name}.png")
-    jacobian.data["jacobian"].to_pandas().to_csv(out / "jacobian.csv")
-    print(f"\nWrote the results and figures to {out}")
+def main():
+    arguments = parser(__doc__, "mexico-food-demand")
+    arguments.add_argument("path", type=Path, help="mexico_food_households.csv")
+    options = arguments.parse_args()
+    try:
+        model = build(options.path)
+    except (OSError, ValueError) as error:
+        arguments.exit(1, f"Error: {error}\n")
+    Application(model, lambda confidence: model.expert_prior(EXPERT, confidence), GOODS, options).run()
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("path", type=Path, help="mexico_food_households.csv")
-    parser.add_argument("--out", type=Path, default=Path("mexico-food-demand"), help="folder for the results")
-    options = parser.parse_args()
-    try:
-        main(options.path, options.out)
-    except (OSError, ValueError) as error:
-        parser.exit(1, f"Error: {error}\n")
+    main()

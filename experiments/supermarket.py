@@ -1,4 +1,6 @@
-"""Data of the size of Jacobi et al.'s supermarket study, with their published expert prior and region.
+"""Jacobi et al.'s application, on data of their supermarket study's size, with their expert prior and region.
+
+    python experiments/supermarket.py --out supermarket
 
 Their data are not public, so the design is our own: the mean shares are theirs, the true coefficients follow
 their classical elasticities, and the noise gives standard errors of about the size of their prior's sds.
@@ -6,6 +8,9 @@ their classical elasticities, and the noise gives standard errors of about the s
 
 import numpy as np
 import pandas as pd
+from demand_application import COEFFICIENTS, Application, parser
+
+import priorscope as ps
 
 GOODS = ["produce", "protein", "starch", "drinks", "other"]
 COLUMNS = {"shares": GOODS, "prices": [f"price_{good}" for good in GOODS], "expenditure": "spending"}
@@ -62,3 +67,30 @@ def simulate(rows=4258, seed=0):
     return pd.DataFrame(
         np.column_stack([weights, np.exp(log_prices), spending]), columns=[*GOODS, *COLUMNS["prices"], "spending"]
     )
+
+
+def prior_at(confidence):
+    """The published variances are those at confidence 0.5, and 81 times larger at 0.1."""
+    return {f"{name}.scale": (1 / confidence - 1) * EXPERT_PRIOR[f"{name}.scale"] for name in COEFFICIENTS}
+
+
+def main():
+    options = parser(__doc__, "supermarket").parse_args()
+    model = ps.models.demand(simulate(), **COLUMNS, prior=EXPERT_PRIOR)
+    application = Application(model, prior_at, GOODS[:4], options)
+    application.run()
+    application.ranges("published_region", REGION, STATISTICS)
+    if options.quick:
+        return
+    scales = application.loosened("gamma.scale[starch,drinks]", "gamma.scale[drinks,drinks]")
+    application.surface("published_surface_1", STATISTICS[2], scales)
+    for at, statistic, mean in (
+        (2, STATISTICS[1], "gamma.loc[produce,protein]"),
+        (3, STATISTICS[4], "beta.loc[starch]"),
+    ):
+        region = {mean: REGION[mean]} | application.loosened(mean.replace(".loc", ".scale"))
+        application.surface(f"published_surface_{at}", statistic, region)
+
+
+if __name__ == "__main__":
+    main()
