@@ -17,7 +17,7 @@ KEPT = 5  # hyperparameters and elasticities, as in the paper
 def parser(description, out):
     options = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     options.add_argument("--out", type=Path, default=Path(out), help="folder for the results")
-    options.add_argument("--quick", action="store_true", help="confidence up to 0.6, two steps, and one surface")
+    options.add_argument("--quick", action="store_true", help="confidence up to 0.6, two steps, and fewer figures")
     return options
 
 
@@ -55,7 +55,7 @@ class Application:
         result = ps.spectrum(self.model, self.prior_at, self.statistics, limits=limits, name="confidence")
         self._keep("spectrum", result, plot=False)
         panels = {"own": [label for label in self.statistics if label not in self.cross], "cross": self.cross}
-        for name, labels in panels.items():
+        for name, labels in list(panels.items())[: 1 if self.quick else 2]:
             result.plot(statistics=labels, levels=self.references).savefig(self.out / f"spectrum_{name}.png")
         result.turning_points(self.references).to_csv(self.out / "turning_points.csv", index=False)
         ends = result.predict({"confidence": [limits[0], 0.5, limits[1]]})

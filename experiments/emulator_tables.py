@@ -119,19 +119,17 @@ def main():
     parser.add_argument("--out", type=Path, default=Path("emulators"))
     parser.add_argument("--quick", action="store_true", help="two networks, and ten dimensions at most")
     options = parser.parse_args()
-    quick = options.quick
-    tables = {
-        "networks": lambda: against_networks(*(([6], 2) if quick else (range(2, 11), 10))),
-        "dimensions": lambda: by_dimension((5, 10) if quick else (5, 10, 20, 40)),
-        "derivatives": lambda: derivatives_or_fits(
-            *(((10,), (100, 300)) if quick else ((10, 20, 30), (100, 500, 1000, 2000)))
-        ),
-    }
     options.out.mkdir(parents=True, exist_ok=True)
-    for name, make in tables.items():
-        (table := make()).to_csv(options.out / f"{name}.csv", index=False)
+
+    def keep(name, table):
+        table.to_csv(options.out / f"{name}.csv", index=False)
         print(table.to_string(index=False, float_format="{:.3g}".format), end="\n\n", flush=True)
-    draw_trade_off(table).savefig(options.out / "derivatives.png")
+
+    keep("networks", against_networks([6], 2) if options.quick else against_networks(range(2, 11), 10))
+    keep("dimensions", by_dimension((5, 10) if options.quick else (5, 10, 20, 40)))
+    sizes, counts = ((10,), (100, 300)) if options.quick else ((10, 20, 30), (100, 500, 1000, 2000))
+    keep("derivatives", trade_off := derivatives_or_fits(sizes, counts))
+    draw_trade_off(trade_off).savefig(options.out / "derivatives.png")
 
 
 if __name__ == "__main__":
