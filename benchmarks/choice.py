@@ -85,8 +85,8 @@ def sweeps(units):
 
     import priorscope as ps
     from priorscope.core.runtime import compiler_options, float64, one_blas_thread
+    from priorscope.numerics.factorisations import suited_to_device
     from priorscope.numerics.gibbs import sample_gibbs
-    from priorscope.numerics.lapack import without_split_batches
 
     model = ps.models.multinomial_probit("chosen ~ quality + price", data(10, 3, units), "task", "brand", unit="id")
 
@@ -95,7 +95,7 @@ def sweeps(units):
 
     with float64(), one_blas_thread():
         arguments = (jax.random.key(0), *model.origin[1:])
-        program = jax.jit(without_split_batches(sample)).lower(*arguments).compile(compiler_options(hot=True))
+        program = jax.jit(suited_to_device(sample)).lower(*arguments).compile(compiler_options(hot=True))
         yield {"warm": timed(lambda: jax.block_until_ready(program(*arguments)))[0]}
 
 

@@ -128,7 +128,7 @@ def baseline(case):
     from numpyro.infer import init_to_value
 
     from priorscope.models._families import FAMILIES
-    from priorscope.models._new_keynesian import PRIORS
+    from priorscope.models._state_space.new_keynesian import PRIORS
 
     model = build(case)
     jax.config.update("jax_enable_x64", True)

@@ -106,7 +106,7 @@ def main():
     figure = Figure(figsize=(12, 7.4), dpi=130, layout="constrained")
     tables = {
         "variance": variance_surface(options.out, 0.02 if options.quick else 0.005),
-        "example_1": pd.concat(map(example_1, figure.subfigures(2), ("linear", "log"))),
+        "example_1": pd.concat(map(example_1, figure.subfigures(2), ("linear", "log"), strict=True)),
     }
     figure.axes[2].legend(frameon=False, fontsize=9)
     figure.savefig(options.out / "example_1.png")

@@ -23,7 +23,7 @@ from priorscope.engine.question import Question
 from priorscope.engine.run import make_plan
 from priorscope.engine.samplers import Job
 from priorscope.engine.signature import signature
-from priorscope.numerics.lapack import without_split_batches
+from priorscope.numerics.factorisations import suited_to_device
 from priorscope.study.builtin import built_in_models
 
 slow = pytest.mark.slow
@@ -115,9 +115,7 @@ def assert_steins_identities(model):
     """Under the density, its gradient has mean zero, and a covariance of -1 with its own coordinate."""
     fit, (_, hypers, data) = ps.fit(model, draws=8192), model.origin
     z = fit.source.shown.reshape(-1, model.density.size)
-    gradient = once(without_split_batches(jax.vmap(jax.grad(model.density.log_posterior), (0, None, None))))(
-        z, hypers, data
-    )
+    gradient = once(suited_to_device(jax.vmap(jax.grad(model.density.log_posterior), (0, None, None))))(z, hypers, data)
     series = np.hstack([gradient, 1 + gradient * (z - z.mean(0))])
     assert fit.converged
     assert_within(series.mean(0), 0, mean_error(series), errors=4.5)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from priorscope.models._dates import following, read_series
+from priorscope.core.dates import following, read_series
 
 QUARTERS = ["1999Q3", "1999Q4", "2000Q1", "2000Q2", "2000Q3"]
 VALUES = {"y": [1.0, 3, 2, 5, 4]}

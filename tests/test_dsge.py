@@ -15,7 +15,7 @@ from zoo import assert_within
 import priorscope as ps
 from priorscope.cli.main import app
 from priorscope.core.runtime import once
-from priorscope.models._new_keynesian import PRIORS
+from priorscope.models._state_space.new_keynesian import PRIORS
 from priorscope.numerics.expectations import Equations, solve, stationary_covariance
 
 slow = pytest.mark.slow

@@ -39,7 +39,7 @@ def assert_surface(path, exact):
     points = zoo.random_points(region, 8)
     found = surface.predict(points).isel(statistic=0)
     assert surface.converged
-    assert_within(found["value"], list(map(exact, *points.values())), found["se"])
+    assert_within(found["value"], list(map(exact, *points.values(), strict=True)), found["se"])
 
 
 def test_mexico_food_demand(tmp_path):

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, stats
 
 from priorscope.core.runtime import once
-from priorscope.models._latent import read_setup
+from priorscope.models._state_space.latent import read_setup
 from priorscope.numerics.normal_tails import BentExpTransform, ProbitTransform
 
 LAWS = {

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import priorscope as ps
-from priorscope.models._frames import read_formula
+from priorscope.core.frames import read_formula
 from priorscope.models._regression.effects import read_effects
 
 RANDOM = np.random.default_rng(0)

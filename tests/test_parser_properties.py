@@ -100,7 +100,9 @@ def test_a_claim_gives_back_its_parts(block, inner, level, outer, bound, typeset
 )
 def test_spacing_changes_nothing(text, gaps):
     model, words = subject(Block("irf", (("C(x)[T.a]", "a,b", "poly(x, 2)[1]"), range(2)))), ["", *text.split()]
-    spaced, tight = (parse_claims(model, "".join(map(str.__add__, words, each))) for each in (gaps, [""] * 16))
+    spaced, tight = (
+        parse_claims(model, "".join(map(str.__add__, words, each, strict=False))) for each in (gaps, [""] * 16)
+    )
     assert [claim[1:] for claim in spaced] == [claim[1:] for claim in tight]
 
 

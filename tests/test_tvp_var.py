@@ -11,9 +11,9 @@ from scipy import linalg, stats
 from zoo import assert_within
 
 import priorscope as ps
-from priorscope.models import _drifting
+from priorscope.models._volatility import drifting
 from priorscope.numerics.continuity import evaluate_and_probe
-from priorscope.numerics.lapack import without_split_batches
+from priorscope.numerics.factorisations import suited_to_device
 
 slow = pytest.mark.slow
 PRIOR = {"k_Q": 0.2, "k_S": 0.3, "k_W": 0.15, "k_B": 2, "k_A": 3, "k_sigma": 0.5, "S.concentration": 4}
@@ -151,17 +151,17 @@ def test_the_sampler_leaves_the_joint_distribution_invariant(make, series):
 
     def run(normals, roots, keys):
         paths = {
-            name: _drifting.Path(jnp.cumsum(normals[name], axis=0), roots[name])
+            name: drifting.Path(jnp.cumsum(normals[name], axis=0), roots[name])
             if name in roots
-            else _drifting.Path(normals[name][0])
+            else drifting.Path(normals[name][0])
             for name in normals
         }
-        state = _drifting.State(paths, jnp.zeros((10, series)), jnp.array(float(_drifting.SETTLING)))
+        state = drifting.State(paths, jnp.zeros((10, series)), jnp.array(float(drifting.SETTLING)))
         return jax.lax.scan(step, state, keys)[0].paths
 
     random, steps, roots, laws = np.random.default_rng(0), {}, {}, {}
     for name, group in density.groups.items():
-        first, matrix = _drifting.GROUPS[name]
+        first, matrix = drifting.GROUPS[name]
         steps[name] = random.standard_normal((chains, 10, group.size))
         steps[name][:, 0] *= np.sqrt(hypers[first])
         if name in density.walks:
@@ -177,11 +177,11 @@ def test_the_sampler_leaves_the_joint_distribution_invariant(make, series):
             steps[name][:, 1:] = steps[name][:, 1:] @ roots[name].mT
     with jax.enable_x64(True):
         keys = jax.random.split(jax.random.key(0), (chains, sweeps))
-        paths = jax.device_get(jax.jit(without_split_batches(jax.vmap(run)))(steps, roots, keys))
+        paths = jax.device_get(jax.jit(suited_to_device(jax.vmap(run)))(steps, roots, keys))
 
     checks = []
     for name, (values, root) in paths.items():
-        first = (values if root is None else values[:, 0]) / np.sqrt(hypers[_drifting.GROUPS[name][0]])
+        first = (values if root is None else values[:, 0]) / np.sqrt(hypers[drifting.GROUPS[name][0]])
         checks += [(column, stats.norm) for column in first.T]
         if root is not None:
             assert np.mean(root[:, 0, 0] != roots[name][:, 0, 0]) > 0.99

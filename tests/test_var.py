@@ -49,7 +49,7 @@ def test_the_conjugate_posterior_is_that_of_one_step_updates(options):
 
     def exact(theta):
         law = Conjugate(model.space.unflatten(theta), 2)
-        evidence = sum(map(law.observe, y, x))
+        evidence = sum(map(law.observe, y, x, strict=True))
         sigma = stats.invwishart(law.df, law.scale)
         beta = stats.t(law.df - 2, law.mean[5, 1], np.sqrt(law.omega[5, 5] * law.scale[1, 1] / (law.df - 2)))
         return [evidence, law.mean[7, 0], beta.std(), beta.sf(0), sigma.mean()[0, 2], sigma.var()[0, 2]]
@@ -223,7 +223,7 @@ def test_rolling_scores_use_only_the_past():
     assert list(scores.index) == list(frame.index[-3:])
     law = Conjugate(bvar(frame[:48], 2, prior).prior, 2)
     walk = stats.multivariate_t(frame.iloc[47], (law.scale + (step := frame[:48].diff()[1:]).T @ step) / 50, 50)
-    expected = list(map(law.observe, *regression(frame[:49].to_numpy(), 2)))[-1]
+    expected = list(map(law.observe, *regression(frame[:49].to_numpy(), 2), strict=True))[-1]
     assert scores.iloc[1][["log_score", "random_walk"]].tolist() == pytest.approx(
         [expected, walk.logpdf(frame.iloc[48])]
     )
@@ -242,7 +242,7 @@ def test_sampled_scores_chain_one_step_densities():
 
     def joint(between):
         path = np.vstack([values[:28], [between], values[29:]])
-        return np.exp(sum(list(map(Conjugate(prior, 2).observe, *regression(path, 2)))[-2:]))
+        return np.exp(sum(list(map(Conjugate(prior, 2).observe, *regression(path, 2), strict=True))[-2:]))
 
     assert found["ok"]
     assert_within(found["log_score"], np.log(np.trapezoid(list(map(joint, grid)), grid)), found["mcse"])

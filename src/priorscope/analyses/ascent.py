@@ -20,10 +20,10 @@ class Points(NamedTuple):
     y: np.ndarray
     se: np.ndarray
 
-    def take(self, rows: Any) -> "Points":
+    def take(self, rows: Any) -> Points:
         return Points(*(field[rows] for field in self))
 
-    def exceeds(self, other: "Points") -> np.ndarray:
+    def exceeds(self, other: Points) -> np.ndarray:
         return self.y[..., 0] > other.y[..., 0] + _CLEAR * np.hypot(self.se[..., 0], other.se[..., 0]) + _NEGLIGIBLE
 
 

@@ -166,7 +166,7 @@ def explore(
             moves = np.zeros_like(thetas)
             moves[:, entries] = signs @ jacobians * [[-1.0], [1.0]]
             moves = in_units(step_size * moves, np.linalg.norm(moves, axis=1, keepdims=True))
-            path.append(thetas := np.array(list(map(ruler.step, thetas, moves))))
+            path.append(thetas := np.array(list(map(ruler.step, thetas, moves, strict=True))))
             fits.append(running.evaluate(thetas, effort, series=step))
             jacobians = slopes(fits[-1], thetas)
 

@@ -63,7 +63,7 @@ class Fit(Result):
             frame["geweke"], frame["divergences"] = _geweke(series), self.data["divergences"].item()
         return frame.set_axis(pd.Index(self.data["quantity"].values[rows], name="quantity"))
 
-    def extended(self, *groups: str, seed: int = 0) -> "Fit":
+    def extended(self, *groups: str, seed: int = 0) -> Fit:
         """This fit with more ArviZ groups in its ``draws``: any of ``"prior"``, ``"log_likelihood"``,
         ``"posterior_predictive"``, ``"prior_predictive"`` and ``"observed_data"``."""
         if self.source is None:

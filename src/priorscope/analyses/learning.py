@@ -38,7 +38,7 @@ class Sample(NamedTuple):
     ok: np.ndarray
 
     @classmethod
-    def join(cls, parts: "Sequence[Sample]") -> "Sample":
+    def join(cls, parts: Sequence[Sample]) -> Sample:
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     def observations(self, statistic: int) -> Observations:

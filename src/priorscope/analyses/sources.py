@@ -21,7 +21,7 @@ class Source(NamedTuple):
     given: Given | None
 
     @classmethod
-    def of(cls, subject: Any, model: Model | None, verb: str, *, approximate: bool = False) -> "Source":
+    def of(cls, subject: Any, model: Model | None, verb: str, *, approximate: bool = False) -> Source:
         if is_fit(subject) or model is not None:
             given = existing_draws(subject, model, approximate=approximate)
             return cls(given.model, given)

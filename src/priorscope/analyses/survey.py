@@ -47,7 +47,7 @@ class Settings:
     start: Mapping[str, Any] | None = None
 
     @classmethod
-    def of(cls, tolerance: float, options: Mapping[str, Any], *own: str) -> "Settings":
+    def of(cls, tolerance: float, options: Mapping[str, Any], *own: str) -> Settings:
         """``own`` names the calling verb's other keywords, to offer for a misspelt option."""
         names = [field.name for field in fields(cls)]
         for name in options.keys() - names:

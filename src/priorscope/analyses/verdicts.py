@@ -76,7 +76,7 @@ class Check(Result):
         data = self.data.isel(claim=[at], flip=self.data["flip_claim"].values == at)
         return data.assign(flip_claim=0 * data["flip_claim"])
 
-    def __getitem__(self, claim: str) -> "Check":
+    def __getitem__(self, claim: str) -> Check:
         """The result for one claim alone."""
         return Check(self._only(claim), self.surface)
 

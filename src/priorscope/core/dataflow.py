@@ -19,10 +19,10 @@ class Node:
     sources: frozenset[str] = frozenset()
     size: int = 1
     operation: str = "input"
-    operands: tuple["Node", ...] = field(default=(), repr=False)
-    readers: list["Node"] = field(default_factory=list, repr=False)
+    operands: tuple[Node, ...] = field(default=(), repr=False)
+    readers: list[Node] = field(default_factory=list, repr=False)
 
-    def lineage(self) -> set["Node"]:
+    def lineage(self) -> set[Node]:
         """This node and all that it is computed from."""
         found, queue = {self}, [self]
         while queue:

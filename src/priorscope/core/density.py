@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -52,7 +52,7 @@ class Density(ABC):
     # ``(key, shape, hypers, data) -> z``, where direct draws are simpler in z than in the parameters of ``gibbs``.
     draw_posterior: Callable[..., jax.Array] | None = None
     closed_form: ClosedForm | None = None
-    rounded: "Density | None" = None  # the same with its kinks rounded off, on which Newton's steps find the modes
+    rounded: Density | None = None  # the same with its kinks rounded off, on which Newton's steps find the modes
     estimated = False  # whether the likelihood is only a simulated estimate, which no sampler but ``gibbs`` can use
     costly = False  # whether the likelihood is far dearer than a sweep of ``gibbs``, whose draws then go without it
     indicators: Indicators | None = None  # with these, too, only ``gibbs`` can sample, and gradients mean nothing
@@ -136,7 +136,7 @@ def curvature_spread(log_density: Callable[[Arrays], jax.Array], hypers: Arrays,
     return jax.lax.rsqrt(jnp.abs(jax.lax.map(curvature, jnp.arange(flat.size)))).reshape(shape)
 
 
-Support: TypeAlias = Constraint | Transform | Callable[[Arrays], Constraint | Transform]
+type Support = Constraint | Transform | Callable[[Arrays], Constraint | Transform]
 
 
 def bijection(support: Support, hypers: Arrays) -> Transform:

@@ -21,7 +21,7 @@ class Domain:
     matrix: Literal["definite", "cholesky"] | None = None
 
     @classmethod
-    def of(cls, constraint: Any) -> "Domain | None":
+    def of(cls, constraint: Any) -> Domain | None:
         """The domain of a NumPyro constraint; None if its entries cannot be varied one at a time."""
         while isinstance(constraint, constraints.independent):
             constraint = constraint.base_constraint
@@ -53,7 +53,7 @@ def as_floats(value: Any, name: str) -> np.ndarray:
         if array.dtype.kind in "USc" or value is None:
             raise TypeError
         return array.astype(np.float64)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         raise TypeError(f"{name} must be a number or a rectangular array of numbers; got {value!r}.") from None
 
 

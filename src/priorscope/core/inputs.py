@@ -2,12 +2,11 @@
 
 import hashlib
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 
-T = TypeVar("T")
 Rebuild = Callable[[list[Any]], Any]
 
 _NEEDS_VALUES = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
@@ -25,7 +24,7 @@ def _own_copy(leaf: Any) -> Any:
     return leaf.copy() if hasattr(leaf, "iloc") else leaf
 
 
-def with_traced_data(tree: Any, build: Callable[[list[np.ndarray], Rebuild], T]) -> T:
+def with_traced_data[T](tree: Any, build: Callable[[list[np.ndarray], Rebuild], T]) -> T:
     """Call ``build(arrays, rebuild)``, where ``rebuild(arrays)`` gives a private copy of ``tree`` back.
 
     Arrays become arguments of compiled programs. If the model needs their values while it is traced

@@ -104,7 +104,7 @@ class Block:
         shape: tuple[int, ...],
         coords: Sequence[Sequence[object]] | None = None,
         pattern: Pattern = "full",
-    ) -> "Block":
+    ) -> Block:
         """A block labelled by ``coords``, one sequence per axis, or else by positions from 0."""
         if coords is None:
             return cls(name, tuple(map(range, shape)), pattern)

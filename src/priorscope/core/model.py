@@ -215,7 +215,7 @@ class Model:
         return model
 
     @float64()
-    def with_powers(self, sites: str | Iterable[str] | None = None) -> "Model":
+    def with_powers(self, sites: str | Iterable[str] | None = None) -> Model:
         """A new model with the hyperparameters ``prior.power`` and ``likelihood.power``, both at 1.
 
         ``sites`` names the priors to power; by default the top-level ones, so that centring makes no

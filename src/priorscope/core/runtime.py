@@ -68,23 +68,12 @@ def one_blas_thread() -> Iterator[None]:
 def compiler_options(*, hot: bool) -> dict[str, Any]:
     """XLA options for a program that runs many times (``hot``) or once.
 
-    On CPU, LLVM's level 1 compiles our loops in half the time of the default and runs them as fast.
+    On CPU, LLVM's level 1 compiles our loops in half the time of the default and runs them as fast. One LLVM module
+    for the whole program saves about 40% more.
     """
     if jax.default_backend() != "cpu":
         return {}
-    return {"xla_backend_optimization_level": 1 if hot else 0, **_quick_codegen()}
-
-
-@cache
-def _quick_codegen() -> dict[str, Any]:
-    """One LLVM module per program and, where XLA still offers them, its older emitters: each saves about 40%."""
-    one_module: dict[str, Any] = {"xla_cpu_parallel_codegen_split_count": 1}
-    older_emitters = one_module | {"xla_cpu_use_fusion_emitters": False}
-    try:
-        jax.jit(lambda: ()).lower().compile(older_emitters)
-    except jax.errors.JaxRuntimeError:
-        return one_module
-    return older_emitters
+    return {"xla_backend_optimization_level": 1 if hot else 0, "xla_cpu_parallel_codegen_split_count": 1}
 
 
 class once:

@@ -40,7 +40,7 @@ class Calibrated:
         self._widening = max(1.0, np.average(self._surprise[:learned].clip(max=_WILD), weights=self._inner.typicality))
 
     @classmethod
-    def fit(cls, observed: Observations, previous: "Calibrated | None", tested: np.ndarray) -> "Calibrated":
+    def fit(cls, observed: Observations, previous: Calibrated | None, tested: np.ndarray) -> Calibrated:
         """Fit anew. ``tested`` holds the standardised errors of ``previous`` at the newest points."""
         kind = MaternProcess if observed.x.shape[1] <= MAX_MATERN_DIMENSIONS else SparsePolynomial
         inner = kind.fit(_standardise(observed)[0], previous.settings if previous else None)
@@ -49,7 +49,7 @@ class Calibrated:
         newest[:] = np.fmax(newest, tested**2)
         return cls(observed, inner.settings | {"surprise": surprise.tolist()})
 
-    def witnessed(self, observed: Observations, tested: np.ndarray) -> "Calibrated":
+    def witnessed(self, observed: Observations, tested: np.ndarray) -> Calibrated:
         """The same mean, with error bars that know of the ``tested`` errors at the newest points."""
         surprise = [*self.settings["surprise"], *(np.nan_to_num(tested) ** 2).tolist()]
         witnesses = self.settings.get("witnesses", 0) + len(tested)

@@ -78,7 +78,7 @@ class MaternProcess:
         self._weights = linalg.cho_solve((self._factor, True), observed.y.reshape(-1), check_finite=False)
 
     @classmethod
-    def fit(cls, observed: Observations, previous: dict[str, Any] | None = None) -> "MaternProcess":
+    def fit(cls, observed: Observations, previous: dict[str, Any] | None = None) -> MaternProcess:
         """Choose the variance and lengths by their posterior mode, starting from ``previous`` settings."""
         count, size = observed.x.shape
         kept = max(_MAX_TUNING_ROWS // observed.y.shape[1], 2)

@@ -107,7 +107,7 @@ class SparsePolynomial:
         self._design = design if growing else None  # too large to keep in each of a thousand finished emulators
 
     @classmethod
-    def fit(cls, observed: Observations, previous: dict[str, Any] | None = None) -> "SparsePolynomial":
+    def fit(cls, observed: Observations, previous: dict[str, Any] | None = None) -> SparsePolynomial:
         """Grow the terms from those of the ``previous`` settings, or from a linear function."""
         size, columns = observed.x.shape[1], observed.y.shape[1]
         linear = [(), *(((axis, 1),) for axis in range(size))]
@@ -125,7 +125,7 @@ class SparsePolynomial:
             current = grown._with(grown._significant())
         return current._with(current._terms)
 
-    def _with(self, terms: list[Term]) -> "SparsePolynomial":
+    def _with(self, terms: list[Term]) -> SparsePolynomial:
         """A refit on ``terms``, with the misfit that this one's residuals show."""
         squares = self._residuals**2 / max(1 - len(self._terms) / self._residuals.size, 0.1)
         # A corner that the terms miss by far, as where prior and data clash, must not spoil the fit elsewhere.

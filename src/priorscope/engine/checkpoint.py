@@ -33,7 +33,7 @@ class Batch(NamedTuple):
     series: np.ndarray
     precision: Precision
 
-    def take(self, places: np.ndarray) -> "Batch":
+    def take(self, places: np.ndarray) -> Batch:
         return Batch(self.thetas[places], self.series[places], self.precision)
 
     def keys(self, seed: int) -> np.ndarray:

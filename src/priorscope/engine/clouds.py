@@ -22,13 +22,13 @@ class Cloud(NamedTuple):
     error: float
 
     @classmethod
-    def of(cls, theta: np.ndarray, z: np.ndarray, replicates: np.ndarray) -> "Cloud":
+    def of(cls, theta: np.ndarray, z: np.ndarray, replicates: np.ndarray) -> Cloud:
         z = z.reshape(-1, z.shape[-1])
         level = float(np.nan_to_num(replicates.mean(), nan=-np.inf, neginf=-np.inf))
         error = float(replicates.std() / np.sqrt(len(replicates))) if np.isfinite(level) else 0.0
         return cls(theta, z[np.arange(CLOUD) * len(z) // CLOUD], level, error)
 
-    def beats(self, other: "Cloud") -> bool:
+    def beats(self, other: Cloud) -> bool:
         """A cloud that misses a mode has too low an evidence."""
         return self.log_evidence > other.log_evidence + 0.005 + 3 * np.hypot(self.error, other.error)
 

@@ -16,7 +16,7 @@ from priorscope.core.model import Model
 from priorscope.core.runtime import compiler_options, float64, one_blas_thread
 from priorscope.engine.methods import Stage
 from priorscope.engine.samplers import Job
-from priorscope.numerics.lapack import without_split_batches
+from priorscope.numerics.factorisations import suited_to_device
 
 _MAX_PROGRAMS = 64  # per model; the least recently used goes first
 
@@ -39,7 +39,7 @@ def workers() -> Iterator[ThreadPoolExecutor]:
 
 def kept_program(model: Model, key: Hashable, fn: Callable[..., Any]) -> Callable[..., Any]:
     """``fn`` compiled, once per density and ``key``, which must name all else that it closes over."""
-    program = jax.jit(without_split_batches(fn), compiler_options=compiler_options(hot=True))
+    program = jax.jit(suited_to_device(fn), compiler_options=compiler_options(hot=True))
     return model.density.programs.setdefault(key, program)
 
 
@@ -87,7 +87,7 @@ class Pipeline:
 
         # Under vmap a branch computes both its sides, so one lane does without it.
         lanes = jax.vmap(stage.fn, axes) if self.lanes > 1 else one_lane if self._stacked else stage.fn
-        on_device = without_split_batches(lanes)
+        on_device = suited_to_device(lanes)
         if self._mesh is None:
             return jax.jit(on_device)
         split = PartitionSpec("priors")

@@ -124,7 +124,7 @@ class Relay(Engine):
     def _parcel(self) -> Parcel:
         return pack(self.plan.model)
 
-    def _task(self, batch: Batch, linked: bool) -> "_Task":
+    def _task(self, batch: Batch, linked: bool) -> _Task:
         devices = self.settings.devices
         settings = replace(
             self.settings, executor=None, devices=len(devices) if isinstance(devices, Sequence) else devices

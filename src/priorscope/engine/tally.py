@@ -71,12 +71,12 @@ class Estimates(NamedTuple):
     bias: np.ndarray
 
     @classmethod
-    def join(cls, parts: "list[Estimates]") -> "Estimates":
+    def join(cls, parts: list[Estimates]) -> Estimates:
         """The estimates of several batches of priors, one after another."""
         fields: list[Any] = [None if field[0] is None else np.concatenate(field) for field in zip(*parts, strict=True)]
         return cls(*fields)
 
-    def with_runs(self, runs: "list[Estimates]") -> "Estimates":
+    def with_runs(self, runs: list[Estimates]) -> Estimates:
         """These estimates, with the worst diagnostics and the total effort of several runs at each prior."""
 
         def every(name: str) -> np.ndarray:
@@ -91,7 +91,7 @@ class Estimates(NamedTuple):
             **{name: np.fmax.reduce(every(name)) for name in ("rhat", "pareto_k", "bias")},
         )
 
-    def take(self, priors: Any) -> "Estimates":
+    def take(self, priors: Any) -> Estimates:
         fields: list[Any] = [None if field is None else field[priors] for field in self]
         return Estimates(*fields)
 

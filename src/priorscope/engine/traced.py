@@ -11,7 +11,7 @@ from priorscope.engine.methods import Plan
 from priorscope.engine.rounds import stream_key
 from priorscope.engine.samplers import Job
 from priorscope.engine.tally import has_mixed
-from priorscope.numerics.lapack import without_split_batches
+from priorscope.numerics.factorisations import suited_to_device
 
 
 def estimate_in_trace(plan: Plan, theta: jax.Array, seed: int, rounds: int) -> jax.Array:
@@ -19,7 +19,7 @@ def estimate_in_trace(plan: Plan, theta: jax.Array, seed: int, rounds: int) -> j
 
     It climbs the rungs of the plan's first sampler. The random streams are those of the baseline prior.
     """
-    estimate = without_split_batches(lambda theta: _estimate(plan, theta, seed, rounds))
+    estimate = suited_to_device(lambda theta: _estimate(plan, theta, seed, rounds))
     # On the CPU a caller's vmap gains nothing over a loop, and would batch the factorisations again.
     return (sequential_vmap(estimate) if jax.default_backend() == "cpu" else estimate)(theta)
 

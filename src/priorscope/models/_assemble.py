@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from priorscope.core.labels import Block
 from priorscope.core.model import Model
 from priorscope.core.outcomes import Outcomes
 
-M = TypeVar("M", bound=Model)
 Default = tuple[Block, Domain, Any]
 
 
@@ -42,7 +41,7 @@ def inverse_wishart_prior(block: Block, residual_covariance: np.ndarray) -> list
     ]
 
 
-def assemble(
+def assemble[M: Model](
     cls: type[M],
     title: str,
     density: Density,
@@ -72,7 +71,7 @@ def assemble(
     return cls.from_definition(definition)
 
 
-def finish(model: M, prior: Mapping[str, Any] | None, **changes: Any) -> M:
+def finish[M: Model](model: M, prior: Mapping[str, Any] | None, **changes: Any) -> M:
     """A new model with the user's ``prior``, after ``changes`` to its definition."""
     model.definition = replace(model.definition, **changes)
     return model.with_prior({} if prior is None else prior)

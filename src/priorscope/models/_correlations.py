@@ -13,9 +13,9 @@ from priorscope.core.density import Arrays
 from priorscope.core.hypers import POSITIVE
 from priorscope.core.labels import Block
 from priorscope.models._assemble import Default
-from priorscope.models._panel.stacks import log_det
 from priorscope.models._parts import Part
 from priorscope.numerics.small import cholesky
+from priorscope.numerics.stacks import log_det
 
 
 @dataclass(frozen=True)

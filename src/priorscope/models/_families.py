@@ -156,7 +156,7 @@ class Priors(NamedTuple):
         bent = {name: BentExpTransform(np.reshape(knee, self.shapes[name])) for name, knee in self.knees}
         return {name: bent.get(name) or support(name) for name in self.shapes}
 
-    def with_knees(self, hypers: Mapping[str, Any]) -> "Priors":
+    def with_knees(self, hypers: Mapping[str, Any]) -> Priors:
         """Note the magnitude of each parameter that may lie near zero; roughly, so that like priors stay equal."""
         typical = self.typical(hypers)
         near_zero = [

@@ -11,12 +11,12 @@ import numpy as np
 from numpyro.distributions import constraints
 
 from priorscope.core.density import Arrays, FunctionDensity
+from priorscope.core.frames import as_frame, read_formula
 from priorscope.core.hypers import POSITIVE
 from priorscope.core.labels import Block
 from priorscope.core.model import Model
 from priorscope.models import _conjugate, _system
-from priorscope.models._assemble import assemble, normal_law, normal_prior
-from priorscope.models._frames import as_frame, read_formula
+from priorscope.models._assemble import assemble, finish, normal_law, normal_prior
 from priorscope.models._regression.continuous import ErrorOptions, changed_options, linear_with_options
 from priorscope.models._regression.priors import Choice
 from priorscope.models._rows import system_outcomes
@@ -108,7 +108,7 @@ def linear(
         laws=laws,
         outcomes=outcomes,
     )
-    return model.with_prior({} if prior is None else prior)
+    return finish(model, prior)
 
 
 def _prior(hypers: Arrays) -> Prior:

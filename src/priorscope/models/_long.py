@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from priorscope.core.frames import refuse_rows
 from priorscope.core.labels import unknown
-from priorscope.models._frames import refuse_rows
 from priorscope.models._panel.groups import Groups, read_groups, without_group
 
 MAX_DIMENSIONS = 100

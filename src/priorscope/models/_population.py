@@ -11,10 +11,10 @@ import pandas as pd
 from jax.scipy.stats import norm
 
 from priorscope.core.density import Arrays
+from priorscope.core.frames import Equation, read_terms, refuse_rows, variables
 from priorscope.core.labels import Block
 from priorscope.models import _system
 from priorscope.models._assemble import Default, inverse_wishart_prior, normal_law, normal_prior
-from priorscope.models._frames import Equation, read_terms, refuse_rows, variables
 from priorscope.models._panel.effects import InverseWishart
 from priorscope.models._panel.groups import Groups
 from priorscope.models._parts import Part

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from priorscope.core.density import Arrays
+from priorscope.core.frames import as_frame, row_names
 from priorscope.core.labels import Block
 from priorscope.core.outcomes import NO_OUTCOMES, Law, Outcomes
-from priorscope.models._frames import as_frame, row_names
 from priorscope.models._system import Unpack
 from priorscope.numerics.small import cholesky, solve_lower
 

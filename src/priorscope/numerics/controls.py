@@ -32,7 +32,7 @@ class Controls(NamedTuple):
     proxy: jax.Array  # x: (folds, n, quantities)
     slope: jax.Array  # a·∇x: (folds, 1, quantities)
 
-    def take(self, columns: np.ndarray) -> "Controls":
+    def take(self, columns: np.ndarray) -> Controls:
         return Controls(*(array[..., columns] for array in self))
 
 

@@ -17,7 +17,7 @@ class Gaussian(NamedTuple):
     log_det: jax.Array  # of the root
 
     @classmethod
-    def diagonal(cls, mean: jax.Array, sd: jax.Array) -> "Gaussian":
+    def diagonal(cls, mean: jax.Array, sd: jax.Array) -> Gaussian:
         return cls(mean, jnp.diag(sd), jnp.diag(1 / sd), jnp.sum(jnp.log(sd)))
 
     def colour(self, u: jax.Array) -> jax.Array:
@@ -32,7 +32,7 @@ class Gaussian(NamedTuple):
     def log_density(self, z: jax.Array) -> jax.Array:
         return -0.5 * jnp.sum(self.whiten(z) ** 2 + math.log(2 * math.pi), axis=-1) - self.log_det
 
-    def toward(self, z: jax.Array, weights: jax.Array) -> "Gaussian":
+    def toward(self, z: jax.Array, weights: jax.Array) -> Gaussian:
         """The Gaussian with the moments of weighted draws, as far as their effective number can be trusted."""
         u, weights, size = self.whiten(z), weights / (weights.sum() + 1e-300), len(self.mean)
         trust = (weights.sum() > 0) / (1 + (size + 2) * (weights @ weights))
@@ -44,7 +44,7 @@ class Gaussian(NamedTuple):
             self.colour(shift), self.root @ factor, inverse, self.log_det + jnp.sum(jnp.log(jnp.diag(factor)))
         )
 
-    def refit(self, z: jax.Array, gradient: jax.Array, shrinkage: float) -> "Gaussian":
+    def refit(self, z: jax.Array, gradient: jax.Array, shrinkage: float) -> Gaussian:
         """The Gaussian that best matches draws ``z`` (n, d) and their log-density gradients.
 
         Its covariance is the geometric mean of the draws' covariance and the inverse of the gradients',

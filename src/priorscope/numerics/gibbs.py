@@ -50,7 +50,7 @@ class Gibbs:
     direct: bool = False
 
     @classmethod
-    def of_draws(cls, draw: Callable[..., dict[str, jax.Array]], ordinate: Callable[..., jax.Array] | None) -> "Gibbs":
+    def of_draws(cls, draw: Callable[..., dict[str, jax.Array]], ordinate: Callable[..., jax.Array] | None) -> Gibbs:
         """A sampler of one block. ``draw`` is called as ``noise`` is, and gives the parameters themselves."""
         return cls(
             lambda *_: (), draw, lambda state, drawn, *_: (state, drawn, jnp.zeros(())), True, ordinate, True, True

@@ -48,7 +48,7 @@ class Mixture(NamedTuple):
     expanded: Sites
 
     @classmethod
-    def near(cls, squares: jax.Array, anchor: jax.Array) -> "Mixture":
+    def near(cls, squares: jax.Array, anchor: jax.Array) -> Mixture:
         """``anchor`` is a typical path, which must not depend on the current one.
 
         One outlier beyond the mixture's range would veto every proposal, so outliers get the expansion instead.

@@ -31,7 +31,7 @@ class Mixture(NamedTuple):
     parts: Gaussian  # stacked
 
     @classmethod
-    def of(cls, *parts: Gaussian) -> "Mixture":
+    def of(cls, *parts: Gaussian) -> Mixture:
         return cls(jnp.full(len(parts), -math.log(len(parts))), jax.tree.map(lambda *each: jnp.stack(each), *parts))
 
     @property
@@ -41,7 +41,7 @@ class Mixture(NamedTuple):
     def part(self, index: jax.Array) -> Gaussian:
         return jax.tree.map(lambda array: array[index], self.parts)
 
-    def with_shadows(self, width: float, share: float) -> "Mixture":
+    def with_shadows(self, width: float, share: float) -> Mixture:
         """With a copy of each part, ``width`` times as wide. The copies split ``share`` of the weight evenly."""
         (mean, root, inverse, log_det), count = self.parts, len(self.log_weights)
         wide = Gaussian(mean, width * root, inverse / width, log_det + mean.shape[-1] * math.log(width))

@@ -34,7 +34,7 @@ class Recentring(NamedTuple):
     @classmethod
     def of(
         cls, entries: np.ndarray, mode: np.ndarray, covariance: np.ndarray, gradient: np.ndarray, bend: np.ndarray
-    ) -> "Recentring":
+    ) -> Recentring:
         """From a Laplace approximation, and the ``derivatives`` of the prior that it was made under."""
         root = np.linalg.cholesky(covariance[np.ix_(entries, entries)])
         inverse = np.linalg.inv(root)

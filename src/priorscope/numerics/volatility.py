@@ -93,7 +93,7 @@ class _Conditional(NamedTuple):
     coupling: jax.Array
 
     @classmethod
-    def of(cls, prior: Prior, free: jax.Array, sites: Sites) -> "_Conditional":
+    def of(cls, prior: Prior, free: jax.Array, sites: Sites) -> _Conditional:
         """Factorise the tridiagonal precision."""
         (phi, sigma2), inner = natural(free), np.pad(np.ones(len(sites.shift) - 2), 1)
         coupling = phi / sigma2

@@ -9,8 +9,8 @@ import xarray as xr
 from matplotlib import colormaps
 
 from priorscope.core.checks import whole_number
+from priorscope.core.dates import read_series
 from priorscope.core.labels import choose
-from priorscope.models._dates import read_series
 from priorscope.plots.canvas import GREY, INK, Plot, panels, plain
 from priorscope.plots.fans import SHOWN, Names, band_caption, fan, finish, frame, names_on, pooled, stacked
 

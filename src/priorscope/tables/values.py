@@ -124,7 +124,7 @@ class Column:
         numbers = pc.if_else(pc.equal(cells, ""), None, cells).cast(pa.float64())
         return pd.Series(numbers.to_numpy(zero_copy_only=False), self._cells.index)
 
-    def decimal_mark(self, neighbours: Iterable["Column"], likely: str | None) -> str:
+    def decimal_mark(self, neighbours: Iterable[Column], likely: str | None) -> str:
         """The mark that this column's numbers prove, or else that of the file's other columns."""
         if len(self.proofs) > 1:
             raise ValueError(

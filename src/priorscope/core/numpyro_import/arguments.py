@@ -155,6 +155,6 @@ def moment(distribution: Any, *names: str) -> Any:
     for name in names:
         try:
             return getattr(distribution, name)
-        except (NotImplementedError, AttributeError):
+        except NotImplementedError, AttributeError:
             continue
     return jnp.nan

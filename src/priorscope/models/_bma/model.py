@@ -1,7 +1,6 @@
 """``bma``: a linear regression, averaged over which of its regressors are in."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import jax
@@ -11,6 +10,7 @@ from scipy import special
 
 from priorscope.core.checks import between, whole_number
 from priorscope.core.density import Arrays
+from priorscope.core.frames import as_frame, read_formula
 from priorscope.core.hypers import POSITIVE, Domain
 from priorscope.core.labels import Block, unknown
 from priorscope.core.model import Model
@@ -18,13 +18,12 @@ from priorscope.core.runtime import float64, once, one_blas_thread
 from priorscope.engine.constants import levels, log_constants
 from priorscope.engine.programs import kept_program
 from priorscope.engine.sampling import posterior_draws
-from priorscope.models._assemble import Default, assemble
+from priorscope.models._assemble import Default, assemble, finish
 from priorscope.models._bma.density import averaging_density
 from priorscope.models._bma.enumeration import log_weights
 from priorscope.models._bma.fits import Summary
 from priorscope.models._bma.posterior import collapse
 from priorscope.models._bma.space import summarise
-from priorscope.models._frames import as_frame, read_formula
 from priorscope.models._rows import system_outcomes
 from priorscope.numerics.batching import bounded_map
 
@@ -156,8 +155,7 @@ def bma(
         outcomes=outcomes,
     )
     note = "The prior is improper, so any log evidence is a log Bayes factor against the intercept alone."
-    model.definition = replace(model.definition, notes=(note,))
-    return model.with_prior({} if prior is None else prior)
+    return finish(model, prior, notes=(note,))
 
 
 def _read_g(g: Any, rows: int, regressors: int) -> float:

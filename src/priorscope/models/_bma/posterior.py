@@ -34,7 +34,7 @@ class Weigher(NamedTuple):
     by_size: jax.Array
 
     @classmethod
-    def of(cls, hypers: Arrays, summary: Summary) -> "Weigher":
+    def of(cls, hypers: Arrays, summary: Summary) -> Weigher:
         columns = summary.forced + np.arange(len(summary.free) + 1)
         by_size = log_model_prior(hypers, summary) - columns / 2 * jnp.log1p(hypers["g"])
         return cls(hypers["g"], summary.rows, by_size)
@@ -71,7 +71,7 @@ class Noise(NamedTuple):
     gamma: jax.Array
 
     @classmethod
-    def draw(cls, key: jax.Array, shape: tuple[int, ...], summary: Summary) -> "Noise":
+    def draw(cls, key: jax.Array, shape: tuple[int, ...], summary: Summary) -> Noise:
         normal_key, gamma_key = jax.random.split(key)
         normal = jax.random.normal(normal_key, (*shape, len(summary.units)))
         return cls(normal, gamma(gamma_key, (summary.rows - 1) / 2, shape))

@@ -8,10 +8,10 @@ import numpy as np
 from scipy.linalg import lapack
 
 from priorscope.core.checks import whole_number
+from priorscope.core.frames import Equation
 from priorscope.core.labels import choose, unknown
 from priorscope.models._bma.fits import SINGULAR, Summary, cross_products, fit_every_model
 from priorscope.models._bma.mc3 import choose_partners
-from priorscope.models._frames import Equation
 
 MAX_COLUMNS, MIN_ROWS = 1000, 6
 SEARCHES = ("auto", "enumerate", "mc3")

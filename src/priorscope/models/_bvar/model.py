@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from priorscope.core.checks import flag, whole_number
+from priorscope.core.frames import row_names
 from priorscope.core.labels import Block, unknown
 from priorscope.core.model import Model
 from priorscope.core.runtime import float64, once, one_blas_thread
 from priorscope.models import _system
-from priorscope.models._assemble import assemble
+from priorscope.models._assemble import assemble, finish
 from priorscope.models._bvar.defaults import SHRINKAGES, baseline
 from priorscope.models._bvar.density import density
 from priorscope.models._bvar.layout import Data
@@ -21,7 +22,6 @@ from priorscope.models._bvar.options import read_structure
 from priorscope.models._bvar.sample import MAX_LAGS, Sample, future_regressors, outcomes, read_sample
 from priorscope.models._bvar.structure import ROTATION_TRIES, blocks
 from priorscope.models._forecast import MAX_HEADLINE_RESPONSES
-from priorscope.models._frames import row_names
 
 MAX_QUANTITY_ENTRIES = 2**20
 _HEADLINE = ("beta", "Sigma", "tightness", "sum_tightness", "initial_tightness", "included", "admissible", "forecast")
@@ -197,7 +197,7 @@ def bvar(
         "intercept": intercept,
         "horizon": 0,
     }
-    return model.with_prior({} if prior is None else prior)
+    return finish(model, prior)
 
 
 def _check_signs(model: Model) -> tuple[str, ...]:

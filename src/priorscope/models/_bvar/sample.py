@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from priorscope.core.dates import Series, following, read_series
+from priorscope.core.frames import as_frame, numeric_columns
 from priorscope.core.outcomes import Outcomes
 from priorscope.models._bvar.density import unpack
 from priorscope.models._bvar.layout import Sizes
-from priorscope.models._dates import Series, following, read_series
-from priorscope.models._frames import as_frame, numeric_columns
 from priorscope.models._rows import system_outcomes
 from priorscope.models._written import distinct_names
 from priorscope.numerics.var import lag_matrix, lag_names

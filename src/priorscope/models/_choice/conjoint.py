@@ -10,6 +10,7 @@ import pandas as pd
 
 from priorscope.core.checks import flag
 from priorscope.core.density import Arrays
+from priorscope.core.frames import as_frame
 from priorscope.core.labels import Block
 from priorscope.core.model import Model
 from priorscope.core.outcomes import Law, Outcomes
@@ -17,7 +18,6 @@ from priorscope.core.runtime import float64
 from priorscope.engine.drawwise import apply_law
 from priorscope.models._choice import design
 from priorscope.models._choice.outcomes import Context, Rows, market_shares, slot_probabilities
-from priorscope.models._frames import as_frame
 from priorscope.numerics.chains import BATCHES
 
 MAX_MARKET = 2**21  # alternatives in all sets, times units

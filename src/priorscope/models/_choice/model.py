@@ -1,7 +1,6 @@
 """The multinomial probit with varying choice sets, pooled or hierarchical (Zeithammer and Lenk, 2006)."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -10,9 +9,10 @@ import pandas as pd
 from scipy import linalg
 
 from priorscope.core.density import Arrays
+from priorscope.core.frames import as_frame
 from priorscope.core.labels import Block, unknown
 from priorscope.models import _long, _system
-from priorscope.models._assemble import Default, assemble, normal_law, normal_prior
+from priorscope.models._assemble import Default, assemble, finish, normal_law, normal_prior
 from priorscope.models._choice import design
 from priorscope.models._choice.conjoint import MultinomialProbit
 from priorscope.models._choice.errors import Errors
@@ -21,7 +21,6 @@ from priorscope.models._choice.reading import Reader, Tasks
 from priorscope.models._choice.sampler import Data, Sampler
 from priorscope.models._choice.structures import STRUCTURES, read_structure
 from priorscope.models._choice.tastes import ByUnit, Common
-from priorscope.models._frames import as_frame
 from priorscope.models._panel.groups import read_groups, require_several
 from priorscope.models._parts import PartsDensity
 from priorscope.models._population import Covariates, Population, read_covariates
@@ -149,8 +148,8 @@ def multinomial_probit(
         outcomes=lambda new: at_own if new is None else context.outcomes(new),
         minor=[*structure.minor, *["beta"] * (unit is not None)],
     )
-    model.definition, model.context = replace(model.definition, notes=(*notes, *structure.notes)), context
-    return model.with_prior({} if prior is None else prior)
+    model.context = context
+    return finish(model, prior, notes=(*notes, *structure.notes))
 
 
 def _error_column(frame: pd.DataFrame, errors: str, alternative: Any, brand: Any, order: Any, none: Any) -> Any:

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from priorscope.core.density import Arrays
+from priorscope.core.frames import as_frame, row_names
 from priorscope.core.labels import Block
 from priorscope.core.outcomes import NO_OUTCOMES, Law, Outcomes
 from priorscope.models._choice import design
@@ -19,7 +20,6 @@ from priorscope.models._choice import sets as choices
 from priorscope.models._choice.errors import Errors
 from priorscope.models._choice.reading import Reader, Tasks
 from priorscope.models._choice.sets import Sets
-from priorscope.models._frames import as_frame, row_names
 from priorscope.models._panel.groups import Groups
 from priorscope.models._population import Covariates
 from priorscope.numerics import orthants

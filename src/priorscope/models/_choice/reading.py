@@ -6,9 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from priorscope.core.labels import unknown
-from priorscope.models import _long
-from priorscope.models._frames import (
+from priorscope.core.frames import (
     Equation,
     checked_column,
     parse_formula,
@@ -17,6 +15,8 @@ from priorscope.models._frames import (
     refuse_rows,
     variables,
 )
+from priorscope.core.labels import unknown
+from priorscope.models import _long
 from priorscope.models._panel.groups import Groups, read_groups
 
 MAX_SET = 30
@@ -39,7 +39,7 @@ class Tasks(NamedTuple):
     def present(self) -> np.ndarray:
         return self.rows >= 0
 
-    def in_order(self, order: np.ndarray) -> "Tasks":
+    def in_order(self, order: np.ndarray) -> Tasks:
         """With each task's slots in this order."""
         index, fields = (np.arange(len(order))[:, None], order), ("rows", "labels", "dimensions", "x", "chosen")
         return self._replace(**{name: each[index] for name in fields if (each := getattr(self, name)) is not None})
@@ -71,7 +71,7 @@ class Reader:
     def none_name(self) -> str:
         return self.none if isinstance(self.none, str) else "none"
 
-    def learn(self, frame: pd.DataFrame) -> "Reader":
+    def learn(self, frame: pd.DataFrame) -> Reader:
         if not isinstance(self.formula, str) or self.formula.count("~") != 1 or not self.response:
             raise ValueError(f"A formula looks like 'chosen ~ price + brand'; got {self.formula!r}.")
         layout = self._layout(frame, None)

@@ -18,9 +18,8 @@ from priorscope.core.density import Arrays
 from priorscope.models._choice import sets as choices
 from priorscope.models._choice.sets import Sets
 from priorscope.models._choice.tastes import ByUnit, Common
-from priorscope.models._panel import stacks
 from priorscope.models._parts import PartsDensity
-from priorscope.numerics import orthants
+from priorscope.numerics import orthants, stacks
 from priorscope.numerics.gibbs import Gibbs
 from priorscope.numerics.leapfrog import Heights, curvatures, hamiltonian_move
 from priorscope.numerics.small import cholesky, solve_lower

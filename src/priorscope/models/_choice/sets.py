@@ -36,7 +36,7 @@ def leads(beta: jax.Array, sets: Sets) -> jax.Array:
     if beta.ndim == 1:
         return jnp.tensordot(beta, sets.contrasts, 1)
     # Term by term, which XLA runs several times faster than a reduction.
-    return sum(map(jnp.multiply, beta.T[:, sets.owners], sets.contrasts), jnp.zeros(()))
+    return sum(map(jnp.multiply, beta.T[:, sets.owners], sets.contrasts, strict=True), jnp.zeros(()))
 
 
 def covariances(variances: jax.Array, sets: Sets) -> jax.Array:

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from priorscope.models._long import Patterns
-from priorscope.models._panel.stacks import times
 from priorscope.numerics.small import cholesky
+from priorscope.numerics.stacks import times
 from priorscope.numerics.variates import gamma
 
 
@@ -28,7 +28,7 @@ class Absence(NamedTuple):
     freedoms: Any  # and the degrees of freedom there
 
     @classmethod
-    def of(cls, patterns: Patterns, codes: np.ndarray) -> "Absence":
+    def of(cls, patterns: Patterns, codes: np.ndarray) -> Absence:
         """``codes`` are the patterns of the rows."""
         left = (patterns.counts - np.bincount(codes, minlength=len(patterns.counts))) * ~patterns.present.all(1)
         owners, leads = np.nonzero(np.arange(patterns.present.shape[1]) < left[:, None])

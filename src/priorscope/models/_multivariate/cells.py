@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from priorscope.core.labels import Block, choose, coordinate_label, unknown
-from priorscope.models._frames import (
+from priorscope.core.frames import (
     MAX_COEFFICIENTS,
     Equation,
     is_in_call,
@@ -18,6 +17,7 @@ from priorscope.models._frames import (
     row_names,
     variables,
 )
+from priorscope.core.labels import Block, choose, coordinate_label, unknown
 from priorscope.models._long import (
     MAX_DIMENSIONS,
     Layout,
@@ -132,7 +132,7 @@ def _response_columns(formula: Any, frame: pd.DataFrame) -> list[str]:
         return []
     try:
         names = variables(parse_formula(formula.partition("~")[0], frame))
-    except (FormulaicError, SyntaxError):
+    except FormulaicError, SyntaxError:
         return []
     for name in names:
         if name not in frame.columns and not is_in_call(name, formula):

@@ -33,7 +33,7 @@ class Rare(NamedTuple):
     informs: Any  # 1 for each pattern that holds any of these entries
 
     @classmethod
-    def of(cls, patterns: Patterns) -> "Rare":
+    def of(cls, patterns: Patterns) -> Rare:
         present, counts = patterns.present, patterns.counts
         together, most = (present.T * counts) @ present, _RARE * counts.sum()
         entries = np.argwhere(np.triu((together > 0) & (together <= most)))

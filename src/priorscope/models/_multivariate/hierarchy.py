@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from priorscope.core.checks import flag
+from priorscope.core.frames import Equation, as_frame
 from priorscope.core.labels import Block
 from priorscope.core.model import Model
 from priorscope.models import _system
-from priorscope.models._assemble import INVERSE_WISHART_LAW, assemble, inverse_wishart_prior
-from priorscope.models._frames import Equation, as_frame
+from priorscope.models._assemble import INVERSE_WISHART_LAW, assemble, finish, inverse_wishart_prior
 from priorscope.models._long import Layout, find_patterns, key_columns, read_layout, without_keys
 from priorscope.models._multivariate.absence import Absence, root_codes
 from priorscope.models._multivariate.cells import absence_notes, read_long
@@ -19,7 +19,6 @@ from priorscope.models._multivariate.model import rough_fit
 from priorscope.models._multivariate.unit_rows import unit_outcomes
 from priorscope.models._multivariate.unit_sums import MAX_SUMS, sums_by, unit_sums
 from priorscope.models._multivariate.units import Units, hierarchical_density
-from priorscope.models._panel.density import finish
 from priorscope.models._panel.groups import require_several
 from priorscope.models._population import Population, read_covariates
 
@@ -102,7 +101,7 @@ def hierarchical_regression(
         ),
         minor=["beta", "beta_mean"],
     )
-    return finish(model, units.unseen(), absence_notes(design), prior)
+    return finish(model, prior, unseen=units.unseen(), notes=tuple(absence_notes(design)))
 
 
 def _require_hierarchy(equation: Equation, layout: Layout) -> None:

@@ -9,15 +9,21 @@ import numpy as np
 from numpyro.distributions import constraints
 
 from priorscope.core.density import Arrays, FunctionDensity
+from priorscope.core.frames import as_frame
 from priorscope.core.labels import Block
 from priorscope.core.model import Model
 from priorscope.models import _system
-from priorscope.models._assemble import INVERSE_WISHART_LAW, assemble, inverse_wishart_prior, normal_law, normal_prior
-from priorscope.models._frames import as_frame
+from priorscope.models._assemble import (
+    INVERSE_WISHART_LAW,
+    assemble,
+    finish,
+    inverse_wishart_prior,
+    normal_law,
+    normal_prior,
+)
 from priorscope.models._multivariate.cells import Cells, Design, absence_notes, read_long, read_wide
 from priorscope.models._multivariate.pooled import pooled_density, suits_hmc, summarise
 from priorscope.models._multivariate.rows import NORMAL_LAW, cell_outcomes
-from priorscope.models._panel.density import finish
 from priorscope.models._system import Prior, System
 
 _PERFECT = 1e-20  # a smaller share of the response's squares is rounding error
@@ -110,7 +116,9 @@ def rough_fit(cells: Cells, *, alike: bool = False) -> tuple[np.ndarray, np.ndar
         return np.where(lacking, [_system.spread(y) ** 2 for y in responses], variances)
 
     # Unweighted, a noisy dimension would spoil a shared coefficient, and so a quiet one's residuals.
-    beta = _system.least_squares(system, np.diag(filled(np.array(list(map(_own_variance, triangles, responses))))))[0]
+    beta = _system.least_squares(
+        system, np.diag(filled(np.array(list(map(_own_variance, triangles, responses, strict=True)))))
+    )[0]
     freedoms = cells.present.sum(1) - count / size
     variances = np.diag(_system.cross_products(system, beta)) / freedoms.clip(1.0)
     perfect = (variances <= [_PERFECT * np.mean(y**2) for y in responses]) | (freedoms < 1)
@@ -152,7 +160,7 @@ def _system_model(title: str, design: Design, prior: Mapping[str, Any] | None, *
         laws=[normal_law("beta"), INVERSE_WISHART_LAW],
         outcomes=cell_outcomes(NORMAL_LAW, design),
     )
-    return finish(model, None, absence_notes(design), prior)
+    return finish(model, prior, notes=tuple(absence_notes(design)))
 
 
 def _prior(hypers: Arrays) -> Prior:

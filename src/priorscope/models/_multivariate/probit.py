@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 
 from priorscope.core.density import Arrays
+from priorscope.core.frames import Equation, as_frame
 from priorscope.core.labels import Block
 from priorscope.core.model import Model
 from priorscope.core.outcomes import Law
 from priorscope.models import _system
-from priorscope.models._assemble import assemble, normal_law, normal_prior
+from priorscope.models._assemble import assemble, finish, normal_law, normal_prior
 from priorscope.models._correlations import Correlations
-from priorscope.models._frames import Equation, as_frame
 from priorscope.models._long import MAX_DIMENSIONS, find_patterns, never_together
 from priorscope.models._multivariate.absence import Absence
 from priorscope.models._multivariate.cells import absence_notes, read_wide
@@ -24,7 +24,6 @@ from priorscope.models._multivariate.model import rough_fit
 from priorscope.models._multivariate.pooled import cross_products
 from priorscope.models._multivariate.probit_sampler import Binary, probit_gibbs
 from priorscope.models._multivariate.rows import Cases, cell_outcomes, errors
-from priorscope.models._panel.density import finish
 from priorscope.models._parts import PartsDensity
 from priorscope.models._regression.categories import read_categories
 from priorscope.models._regression.coefficients import Coefficients
@@ -79,7 +78,7 @@ def multivariate_probit(
         laws=[normal_law("beta"), correlations.law],
         outcomes=cell_outcomes(_LAW if size <= orthants.MAX_EXACT else _LAW._replace(log_terms=_TOO_MANY), design),
     )
-    return finish(model, None, absence_notes(design), prior)
+    return finish(model, prior, notes=tuple(absence_notes(design)))
 
 
 def _matrix(parameters: Arrays, cases: Cases) -> jax.Array:

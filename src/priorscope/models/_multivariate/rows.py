@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 
 from priorscope.core.density import Arrays
+from priorscope.core.frames import as_frame
 from priorscope.core.outcomes import NO_OUTCOMES, Law, Outcomes
-from priorscope.models._frames import as_frame
 from priorscope.models._long import find_patterns
 from priorscope.models._multivariate.absence import pattern_precisions, weigh
 from priorscope.models._multivariate.cells import Cells, Design
@@ -29,7 +29,7 @@ class Cases(NamedTuple):
     extra: Any = None  # what else the law needs
 
     @classmethod
-    def of(cls, cells: Cells) -> "Cases":
+    def of(cls, cells: Cells) -> Cases:
         patterns = find_patterns(cells.present.T)
         return cls(cells.y, cells.x, cells.loadings, patterns.present.T, patterns.codes, cells.order)
 

@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 
 from priorscope.core.density import Arrays
+from priorscope.core.frames import as_frame
 from priorscope.core.outcomes import Law, Outcomes
-from priorscope.models._frames import as_frame
 from priorscope.models._long import Layout
 from priorscope.models._multivariate.absence import pattern_precisions, weigh
 from priorscope.models._multivariate.cells import Design
 from priorscope.models._multivariate.rows import Cases, as_outcomes, errors
-from priorscope.models._panel.stacks import diagonals, times, whiteners
 from priorscope.models._population import Covariates
+from priorscope.numerics.stacks import diagonals, times, whiteners
 
 
 class _Owners(NamedTuple):

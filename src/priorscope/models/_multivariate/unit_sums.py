@@ -1,7 +1,7 @@
 """Each unit's cross-products of [x, y], weighted by the errors' precisions: a linear map of those precisions."""
 
 import math
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -69,7 +69,7 @@ _tile_grams = jax.custom_jvp(sequential_vmap(_weighted))
 _tile_grams.defjvps(lambda tangent, _, precisions, codes, values: _weighted(tangent, codes, values), None, None)
 
 
-UnitSums: TypeAlias = Summed | Tiled
+type UnitSums = Summed | Tiled
 
 
 def sums_by(codes: np.ndarray, count: int, rows: np.ndarray) -> np.ndarray:

@@ -21,12 +21,12 @@ from priorscope.models._multivariate.interweaving import interweave, interweavin
 from priorscope.models._multivariate.unit_sums import UnitSums
 from priorscope.models._panel.density import MarginalDensity
 from priorscope.models._panel.effects import InverseWishart
-from priorscope.models._panel.stacks import diagonals, times, transposed_times, whiteners
 from priorscope.models._population import Population
 from priorscope.models._regression.coefficients import Coefficients
 from priorscope.models._regression.response import Working
 from priorscope.numerics.gibbs import Gibbs
 from priorscope.numerics.small import cholesky
+from priorscope.numerics.stacks import diagonals, times, transposed_times, whiteners
 
 
 class Units(NamedTuple):
@@ -43,7 +43,7 @@ class Units(NamedTuple):
     rare: Rare
     start: Any  # parameters near the best fit
 
-    def unseen(self) -> "Units":
+    def unseen(self) -> Units:
         """With no rows in any unit, so that the coefficients follow their prior."""
         return self._replace(sums=self.sums._replace(values=np.broadcast_to(0.0, self.sums.values.shape)))
 
@@ -65,7 +65,7 @@ class _Given(NamedTuple):
     whitener: jax.Array  # its covariance is W'W
 
     @classmethod
-    def rows(cls, grams: jax.Array, precision: jax.Array, means: jax.Array) -> "_Given":
+    def rows(cls, grams: jax.Array, precision: jax.Array, means: jax.Array) -> _Given:
         whitener, pull = whiteners(grams[:-1, :-1] + precision[..., None]), times(grams[:-1], _weights(means))
         return cls(transposed_times(whitener, times(whitener, pull)), whitener)
 

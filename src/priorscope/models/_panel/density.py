@@ -1,14 +1,12 @@
 """A density whose group effects are integrated out. Each posterior draw carries one exact draw of them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from priorscope.core.density import Arrays, Evaluation
-from priorscope.core.model import Model
 from priorscope.models._parts import Part, PartsDensity
 from priorscope.numerics.seeding import key_of
 
@@ -43,8 +41,3 @@ class MarginalDensity(PartsDensity):
 def residuals(columns: Any, beta: jax.Array) -> jax.Array:
     """y − x'β, from [x, y] along the first axis."""
     return jnp.tensordot(jnp.append(-beta, 1.0), columns, 1)
-
-
-def finish(model: Model, unseen: Any, notes: Sequence[str], prior: Any) -> Model:
-    model.definition = replace(model.definition, unseen=unseen, notes=tuple(notes))
-    return model.with_prior({} if prior is None else prior)

@@ -52,7 +52,7 @@ class Scaled(Effects):
     variance: Variance
 
     @classmethod
-    def of(cls, family: str, shape: tuple[int, ...]) -> "Scaled":
+    def of(cls, family: str, shape: tuple[int, ...]) -> Scaled:
         return cls(Variance(family, "tau2", "tau", shape))
 
     @property

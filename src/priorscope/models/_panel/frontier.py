@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from priorscope.core.checks import flag
+from priorscope.core.frames import Equation, as_frame, read_formula, row_names
 from priorscope.core.hypers import Domain
 from priorscope.core.labels import Block, unknown
 from priorscope.core.model import Model
 from priorscope.models import _system
-from priorscope.models._assemble import assemble, normal_law, normal_prior
-from priorscope.models._frames import Equation, as_frame, read_formula, row_names
+from priorscope.models._assemble import assemble, finish, normal_law, normal_prior
 from priorscope.models._panel.composed import Firms, frontier_density, frontier_law
-from priorscope.models._panel.density import finish
 from priorscope.models._panel.groups import MAX_HEADLINE_GROUPS, Groups, read_groups, require_several, without_group
 from priorscope.models._panel.inefficiency import INEFFICIENCIES
 from priorscope.models._panel.rows import row_outcomes
@@ -100,7 +99,7 @@ def frontier(
         outcomes=row_outcomes(equation, equation.at, frame.index, groups, (own, new), lambda x: extra),
         minor=["efficiency_mean", *["efficiency"] * (groups is None or len(names) > MAX_HEADLINE_GROUPS)],
     )
-    return finish(model, firms._replace(seen=np.array(False)), _skew_notes(firms, line), prior)
+    return finish(model, prior, unseen=firms._replace(seen=np.array(False)), notes=tuple(_skew_notes(firms, line)))
 
 
 def _firms(equation: Equation, groups: Groups | None, cost: bool) -> tuple[Firms, float | None]:

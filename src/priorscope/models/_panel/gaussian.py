@@ -11,10 +11,10 @@ import numpy as np
 from priorscope.core.density import Arrays
 from priorscope.models._panel.density import MarginalDensity, residuals
 from priorscope.models._panel.effects import Effects
-from priorscope.models._panel.stacks import diagonals, times, transposed_times, whiteners
 from priorscope.models._panel.summary import Strata, Summary
 from priorscope.models._regression.coefficients import Coefficients
 from priorscope.models._variances import Variance
+from priorscope.numerics.stacks import diagonals, times, transposed_times, whiteners
 
 
 class Panel(NamedTuple):
@@ -26,7 +26,7 @@ class Panel(NamedTuple):
     common: Any
     shift: Any
 
-    def unseen(self) -> "Panel":
+    def unseen(self) -> Panel:
         """With no rows in any group, so that the effects follow their prior."""
         empty = np.broadcast_to(0.0, self.gram.shape)
         return self._replace(summary=self.summary._replace(root=empty), gram=empty)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from priorscope.models._frames import checked_column, refuse_rows
+from priorscope.core.frames import checked_column, refuse_rows
 
 # With more groups than this, their effects are left out of the default statistics.
 MAX_HEADLINE_GROUPS = 30

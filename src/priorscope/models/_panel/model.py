@@ -8,13 +8,12 @@ import numpy as np
 import pandas as pd
 
 from priorscope.core.checks import flag
+from priorscope.core.frames import Equation, as_frame, read_formula
 from priorscope.core.labels import Block, choose, unknown
 from priorscope.core.model import Model
 from priorscope.models import _system
-from priorscope.models._assemble import Default, assemble, normal_law, normal_prior
-from priorscope.models._frames import Equation, as_frame, read_formula
+from priorscope.models._assemble import Default, assemble, finish, normal_law, normal_prior
 from priorscope.models._linear import linear
-from priorscope.models._panel.density import finish
 from priorscope.models._panel.effects import Effects, Fixed, InverseWishart, Scaled
 from priorscope.models._panel.gaussian import Panel, gaussian_density
 from priorscope.models._panel.groups import MAX_HEADLINE_GROUPS, Groups, read_groups, require_several, without_group
@@ -132,7 +131,7 @@ def panel(
         outcomes=row_outcomes(equation, read, frame.index, groups, GAUSSIAN_LAWS, design.of, refusal),
         minor=[f"{name}_mean", *[name] * (not few), *["Sigma"] * isinstance(hierarchy.part, Scaled)],
     )
-    return finish(model, statistics.unseen(), [], prior)
+    return finish(model, prior, unseen=statistics.unseen())
 
 
 def _require_hierarchy(groups: Groups) -> None:

@@ -10,12 +10,12 @@ import pandas as pd
 from jax.scipy.stats import norm
 
 from priorscope.core.density import Arrays
+from priorscope.core.frames import Equation, as_frame, row_names
 from priorscope.core.labels import Block
 from priorscope.core.outcomes import NO_OUTCOMES, Law, Outcomes
-from priorscope.models._frames import Equation, as_frame, row_names
 from priorscope.models._panel.groups import Groups
-from priorscope.models._panel.stacks import times
 from priorscope.numerics.small import cholesky
+from priorscope.numerics.stacks import times
 
 
 class Rows(NamedTuple):

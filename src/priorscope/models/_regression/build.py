@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from priorscope.core.density import Arrays
+from priorscope.core.frames import as_frame, row_names
 from priorscope.core.labels import Block
 from priorscope.core.model import Model
 from priorscope.core.outcomes import NO_OUTCOMES, Law, Outcomes
 from priorscope.models import _system
-from priorscope.models._assemble import assemble
-from priorscope.models._frames import as_frame, row_names
+from priorscope.models._assemble import assemble, finish
 from priorscope.models._parts import Part, PartsDensity
 from priorscope.models._regression.coefficients import Coefficients
 from priorscope.models._regression.effects import average_effects
@@ -113,4 +113,4 @@ def build(
         # Bounds must also leave room between them, and correlations make a definite matrix.
         domains_complete=not any(name.endswith((".low", ".high", ".sd", ".correlation")) for name in names),
     )
-    return model.with_prior({} if prior is None else prior)
+    return finish(model, prior)

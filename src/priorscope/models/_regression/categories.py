@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from priorscope.models._frames import Equation, checked_column, numeric_columns, read_formula, refuse_rows
+from priorscope.core.frames import Equation, checked_column, numeric_columns, read_formula, refuse_rows
 
 MAX_CATEGORIES = 50
 MAX_COUNTED_ROWS = 20_000_000

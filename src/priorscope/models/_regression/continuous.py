@@ -9,12 +9,12 @@ import pandas as pd
 from scipy.special import ndtri
 
 from priorscope.core.checks import between, whole_number
+from priorscope.core.frames import Equation, numeric_columns, read_terms, refuse_rows
 from priorscope.core.hypers import POSITIVE
 from priorscope.core.labels import Block, unknown
 from priorscope.core.model import Model
 from priorscope.models import _system
 from priorscope.models._assemble import normal_law, normal_prior
-from priorscope.models._frames import Equation, numeric_columns, read_terms, refuse_rows
 from priorscope.models._regression.autoregression import Partials
 from priorscope.models._regression.build import (
     Sample,

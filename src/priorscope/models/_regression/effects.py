@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from priorscope.models._formula_code import show_names
-from priorscope.models._frames import Equation, variables
+from priorscope.core.formula_code import show_names
+from priorscope.core.frames import Equation, variables
 
 MAX_LEVELS = 12  # a category with more is a control, and each level would cost a pass over the data
 _STEP = 1e-6

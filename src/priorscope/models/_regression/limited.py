@@ -10,11 +10,11 @@ import pandas as pd
 from scipy.special import ndtri
 
 from priorscope.core.checks import between, flag
+from priorscope.core.frames import Equation, as_frame, read_formula, refuse_rows
 from priorscope.core.labels import Block
 from priorscope.core.model import Model
 from priorscope.models import _system
 from priorscope.models._assemble import normal_prior
-from priorscope.models._frames import Equation, as_frame, read_formula, refuse_rows
 from priorscope.models._regression.build import (
     Sample,
     build,

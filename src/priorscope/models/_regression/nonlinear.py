@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from priorscope.core.density import Arrays, Support
+from priorscope.core.frames import as_frame, read_formula, refuse_rows
 from priorscope.core.hypers import as_floats
 from priorscope.core.labels import unknown
 from priorscope.core.model import Model
 from priorscope.core.runtime import float64, once
 from priorscope.models import _system
 from priorscope.models._families import Priors, PriorSpace, overridden, read_priors
-from priorscope.models._frames import as_frame, read_formula, refuse_rows
 from priorscope.models._parts import Part
 from priorscope.models._regression.build import build, regression_density, regression_law, sample_outcomes
 from priorscope.models._regression.continuous import ErrorOptions, read_structure, typical_errors, variance_piece

@@ -11,12 +11,12 @@ import numpy as np
 
 from priorscope.core.checks import between, flag
 from priorscope.core.density import Arrays
+from priorscope.core.frames import Equation, as_frame, read_formula
 from priorscope.core.labels import Block
 from priorscope.core.model import Model
 from priorscope.core.outcomes import Law
 from priorscope.models import _system
 from priorscope.models._assemble import finish
-from priorscope.models._frames import Equation, as_frame, read_formula
 from priorscope.models._parts import PartsDensity, Stacked
 from priorscope.models._regression.build import Sample, build, regression_law, sample_outcomes
 from priorscope.models._regression.coefficients import Coefficients

@@ -51,7 +51,7 @@ class Piece(NamedTuple):
     start: dict[str, Any]
 
     @classmethod
-    def join(cls, *pieces: "Piece") -> "Piece":
+    def join(cls, *pieces: Piece) -> Piece:
         lists = ([entry for piece in pieces for entry in piece[at]] for at in range(3))
         return cls(*lists, {name: value for piece in pieces for name, value in piece.start.items()})  # type: ignore
 

@@ -10,13 +10,21 @@ import numpy as np
 import pandas as pd
 
 from priorscope.core.checks import flag
+from priorscope.core.dates import Series, read_one_series, read_series
 from priorscope.core.density import Arrays
+from priorscope.core.frames import as_frame, parse_formula, read_formula, variables
 from priorscope.core.labels import Block, unknown
-from priorscope.models._dates import Series, read_one_series, read_series
 from priorscope.models._families import overridden
-from priorscope.models._frames import as_frame, parse_formula, read_formula, variables
-from priorscope.models._latent import Path, Setup, StateSpace, Structure, assemble_latent, check_size, read_setup
-from priorscope.models._periods import Form, Sample
+from priorscope.models._state_space.latent import (
+    Path,
+    Setup,
+    StateSpace,
+    Structure,
+    assemble_latent,
+    check_size,
+    read_setup,
+)
+from priorscope.models._state_space.periods import Form, Sample
 from priorscope.models._system import default_coefficient_prior, spread
 from priorscope.models._written import distinct_names
 from priorscope.numerics.kalman import System
@@ -213,7 +221,7 @@ def _read_rows(formula: Any, frame: pd.DataFrame, date: Any) -> tuple[Series, li
         sides = parse_formula(formula, frame)
         responses = [name for name in variables(sides.lhs) if name in frame.columns]
         used = [name for name in variables(sides.rhs) if name in frame.select_dtypes("number")]
-    except (FormulaicError, SyntaxError, LookupError, AttributeError, TypeError):
+    except FormulaicError, SyntaxError, LookupError, AttributeError, TypeError:
         responses = []
     if not responses:
         read_formula(formula, frame)  # it names the fault

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from priorscope.core.density import Arrays
-from priorscope.models._mixture_density import moments, relative_densities, sums_of_squares
-from priorscope.models._mixture_leaps import from_point, to_point
-from priorscope.models._mixture_parts import Data, Layout
+from priorscope.models._mixture.density import moments, relative_densities, sums_of_squares
+from priorscope.models._mixture.leaps import from_point, to_point
+from priorscope.models._mixture.parts import Data, Layout
 from priorscope.numerics.gibbs import Gibbs
 from priorscope.numerics.small import cholesky, draw_by_precision
 from priorscope.numerics.sweep_noise import gamma, gamma_noise, uniforms

@@ -12,14 +12,16 @@ import pandas as pd
 from scipy import linalg
 
 from priorscope.core.checks import whole_number
+from priorscope.core.dates import Series, following, read_series
 from priorscope.core.density import Arrays
+from priorscope.core.frames import row_names
 from priorscope.core.hypers import POSITIVE, Domain
 from priorscope.core.labels import Block, choose, unknown
 from priorscope.core.model import MAX_PARAMETERS, Model
 from priorscope.core.outcomes import Law, Outcomes
-from priorscope.models._assemble import Default, assemble
-from priorscope.models._dates import Series, following, read_series
-from priorscope.models._drifting import (
+from priorscope.models._assemble import Default, assemble, finish
+from priorscope.models._forecast import MAX_HEADLINE_RESPONSES, with_forecast
+from priorscope.models._volatility.drifting import (
     GROUPS,
     Data,
     DriftingDensity,
@@ -30,9 +32,7 @@ from priorscope.models._drifting import (
     impacts,
     log_terms,
 )
-from priorscope.models._forecast import MAX_HEADLINE_RESPONSES, with_forecast
-from priorscope.models._frames import row_names
-from priorscope.models._volatility import MIN_PERIODS, UNSCORED
+from priorscope.models._volatility.returns import MIN_PERIODS, UNSCORED
 from priorscope.models._written import reported_shocks
 from priorscope.numerics.var import lag_matrix, lag_names, upper_factor
 
@@ -162,7 +162,7 @@ def _build(
         outcomes=outcomes,
         minor=[block.name for block in quantities if block.name not in headline],
     )
-    return model.with_prior({} if prior is None else prior)
+    return finish(model, prior)
 
 
 def _check_size(shape: Shape, training: int) -> None:

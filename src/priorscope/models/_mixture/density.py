@@ -11,7 +11,7 @@ import numpy as np
 from priorscope.core.density import Arrays
 from priorscope.core.labels import Block
 from priorscope.core.outcomes import Law
-from priorscope.models._mixture_parts import Data, Layout
+from priorscope.models._mixture.parts import Data, Layout
 
 _UNROLLED = 4  # terms; up to this many, plain arithmetic that XLA can fuse beats a matrix product
 

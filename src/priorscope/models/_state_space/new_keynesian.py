@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from priorscope.core.dates import read_series
 from priorscope.core.labels import Block
 from priorscope.core.runtime import float64
-from priorscope.models._dates import read_series
-from priorscope.models._dsge import DSGE, Economy, define_dsge
 from priorscope.models._families import overridden
-from priorscope.models._latent import read_setup
+from priorscope.models._state_space.dsge import DSGE, Economy, define_dsge
+from priorscope.models._state_space.latent import read_setup
 
 # Uniform on (0, 1). A persistence cannot leave that interval, so its prior's shape is what can vary, not its bounds.
 _FLAT = ("beta", 0.5, 12**-0.5)

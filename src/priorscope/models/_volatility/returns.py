@@ -10,16 +10,16 @@ import numpy as np
 from jax.scipy.stats import norm
 
 from priorscope.core.checks import flag
+from priorscope.core.dates import following, read_one_series
 from priorscope.core.density import Arrays
+from priorscope.core.frames import row_names
 from priorscope.core.hypers import POSITIVE
 from priorscope.core.labels import Block
 from priorscope.core.model import Model
 from priorscope.core.outcomes import Law, Outcomes
-from priorscope.models._assemble import assemble, normal_prior
-from priorscope.models._dates import following, read_one_series
+from priorscope.models._assemble import assemble, finish, normal_prior
 from priorscope.models._forecast import with_forecast
-from priorscope.models._frames import row_names
-from priorscope.models._noncentred import NoncentredDensity
+from priorscope.models._volatility.noncentred import NoncentredDensity
 from priorscope.numerics import log_variance, volatility
 
 MIN_PERIODS, MAX_PERIODS = 10, 50_000
@@ -92,7 +92,7 @@ def stochastic_volatility(
         outcomes=outcomes,
         minor=paths,
     )
-    return with_forecast(model.with_prior({} if prior is None else prior), forecast)
+    return with_forecast(finish(model, prior), forecast)
 
 
 def _check_returns(name: str, y: np.ndarray, demean: bool) -> None:

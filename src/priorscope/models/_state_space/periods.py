@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
+from priorscope.core.dates import Series, following, read_series
 from priorscope.core.density import Arrays
+from priorscope.core.frames import row_names
 from priorscope.core.labels import Block
 from priorscope.core.outcomes import NO_OUTCOMES, Law, Outcomes
-from priorscope.models._dates import Series, following, read_series
-from priorscope.models._frames import row_names
 from priorscope.numerics import kalman
 
 

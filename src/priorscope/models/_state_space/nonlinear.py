@@ -14,15 +14,15 @@ import xarray as xr
 from numpyro.distributions.constraints import Constraint
 
 from priorscope.core.checks import whole_number
+from priorscope.core.dates import read_series
 from priorscope.core.definition import Definition, define_from_functions
 from priorscope.core.density import Arrays
 from priorscope.core.hypers import as_floats
 from priorscope.core.model import Model
 from priorscope.core.outcomes import Outcomes, function_outcomes
 from priorscope.core.runtime import compiler_options, float64, once
-from priorscope.models._dates import read_series
 from priorscope.models._written import read_values
-from priorscope.numerics.lapack import without_split_batches
+from priorscope.numerics.factorisations import suited_to_device
 from priorscope.numerics.particles import Dynamics, bootstrap_filter, pilot, pmmh
 from priorscope.numerics.proposals import StudentT
 
@@ -214,7 +214,7 @@ def _tune(
     start, rounds = definition.start, 16 if first is None else 4
     first = first or StudentT(start, np.diag(0.3 * np.abs(start).clip(1.0)))
     normals = np.random.default_rng(0).standard_normal((_POINTS, start.size))
-    program = jax.jit(without_split_batches(run), compiler_options=compiler_options(hot=True))
+    program = jax.jit(suited_to_device(run), compiler_options=compiler_options(hot=True))
     fitted, heights = jax.device_get(program(first, definition.space.unflatten(definition.theta), definition.data))
     # A point where every run fails is outside the posterior; one where some fail needs more particles.
     variances = [row.var(ddof=1) if np.isfinite(row).all() else np.inf for row in heights if np.isfinite(row).any()]

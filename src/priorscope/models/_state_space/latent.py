@@ -8,23 +8,23 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
+from priorscope.core.dates import Series
 from priorscope.core.definition import Definition
 from priorscope.core.density import Arrays, Evaluation, FunctionDensity
 from priorscope.core.inputs import fingerprint
 from priorscope.core.labels import Block
 from priorscope.core.model import Model
 from priorscope.core.runtime import float64, once
-from priorscope.models._dates import Series
 from priorscope.models._families import Priors, PriorSpace, read_priors
 from priorscope.models._forecast import with_forecast
-from priorscope.models._periods import Build, Read, Sample, period_outcomes, values_or_gaps
+from priorscope.models._state_space.periods import Build, Read, Sample, period_outcomes, values_or_gaps
 from priorscope.models._written import read_values
 from priorscope.numerics import kalman
 from priorscope.numerics.chains import FEW_PARAMETERS
@@ -84,7 +84,6 @@ class StateSpace(Model):
         return xr.Dataset(arrays | {"log_likelihood": ("period", terms)}, coords)
 
 
-M = TypeVar("M", bound=StateSpace)
 _DIFFUSE = (
     "A diffuse start is an improper prior, so there is no evidence. Give the first states a proper prior: "
     "build the model with diffuse=False."
@@ -197,7 +196,7 @@ def check_filter(build: Build, setup: Setup, series: Series, sample: Sample, inv
 
 
 @float64()
-def assemble_latent(
+def assemble_latent[M: StateSpace](
     cls: type[M],
     title: str,
     structure: Structure,

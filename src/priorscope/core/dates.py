@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from priorscope.core.checks import whole_number
+from priorscope.core.frames import as_frame, numeric_columns, row_names
 from priorscope.core.labels import unknown
-from priorscope.models._frames import as_frame, numeric_columns, row_names
 
 MAX_PERIODS, MAX_AHEAD = 1_000_000, 10_000
 _YEAR_NAMES, _PART_NAMES = ("year", "yr"), ("quarter", "qtr", "month", "mth")

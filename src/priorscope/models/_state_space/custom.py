@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
+from priorscope.core.dates import read_series
 from priorscope.core.density import Arrays
+from priorscope.core.frames import numeric_columns
 from priorscope.core.labels import unknown
 from priorscope.core.runtime import float64
-from priorscope.models._dates import read_series
-from priorscope.models._frames import numeric_columns
-from priorscope.models._latent import (
+from priorscope.models._state_space.latent import (
     Path,
     StateSpace,
     Structure,
@@ -22,7 +22,7 @@ from priorscope.models._latent import (
     check_size,
     read_setup,
 )
-from priorscope.models._periods import Form, Sample, values_or_gaps
+from priorscope.models._state_space.periods import Form, Sample, values_or_gaps
 from priorscope.models._written import Named, distinct_names, require_function
 from priorscope.numerics.expectations import stationary_covariance
 from priorscope.numerics.fusible import inverse, product, rounding

@@ -11,8 +11,8 @@ import numpy as np
 from jax.scipy.stats import norm
 
 from priorscope.core.density import Arrays
-from priorscope.models._noncentred import NoncentredDensity
 from priorscope.models._system import log_inverse_wishart
+from priorscope.models._volatility.noncentred import NoncentredDensity
 from priorscope.numerics import log_variance
 from priorscope.numerics.gibbs import Gibbs
 from priorscope.numerics.random_walk import Constant, Path, Prior, Walk

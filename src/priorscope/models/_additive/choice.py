@@ -10,8 +10,8 @@ import numpy as np
 
 from priorscope.core.density import Arrays
 from priorscope.core.runtime import compiler_options
-from priorscope.models._additive_basis import Basis
-from priorscope.models._additive_density import Data, Layout
+from priorscope.models._additive.basis import Basis
+from priorscope.models._additive.density import Data, Layout
 
 CRITERIA = {"evidence": "the evidence", "cross_validation": "leave-one-out cross-validation"}
 _SCAN = 24  # points along each smoothness, as a criterion may have several dips

@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 
 from priorscope.core.checks import whole_number
+from priorscope.core.frames import MAX_COEFFICIENTS, as_frame, numeric_columns, read_formula, variables
 from priorscope.core.hypers import POSITIVE
 from priorscope.core.labels import Block, unknown
 from priorscope.core.model import Model
 from priorscope.core.runtime import float64, one_blas_thread
 from priorscope.models import _system
-from priorscope.models._additive_basis import PENALTIES, Basis, fit_basis
-from priorscope.models._additive_choice import CRITERIA, choose_smoothness, describe, log_limits
-from priorscope.models._additive_density import Data, Layout, density, unpack
+from priorscope.models._additive.basis import PENALTIES, Basis, fit_basis
+from priorscope.models._additive.choice import CRITERIA, choose_smoothness, describe, log_limits
+from priorscope.models._additive.density import Data, Layout, density, unpack
 from priorscope.models._assemble import assemble, normal_prior
-from priorscope.models._frames import MAX_COEFFICIENTS, as_frame, numeric_columns, read_formula, variables
 from priorscope.models._grids import read_points, round_grid
 from priorscope.models._rows import system_outcomes
 from priorscope.models._variances import Variance

@@ -10,19 +10,19 @@ import numpy as np
 import pandas as pd
 
 from priorscope.core.checks import flag, whole_number
+from priorscope.core.frames import Equation, as_frame, read_formula, row_names
 from priorscope.core.hypers import POSITIVE
 from priorscope.core.labels import Block, choose, unknown
 from priorscope.core.model import Model
 from priorscope.core.outcomes import NO_OUTCOMES, Outcomes
 from priorscope.core.runtime import float64, one_blas_thread
 from priorscope.models import _system
-from priorscope.models._assemble import Default, assemble, normal_law, normal_prior
-from priorscope.models._frames import Equation, as_frame, read_formula, row_names
+from priorscope.models._assemble import Default, assemble, finish, normal_law, normal_prior
 from priorscope.models._grids import read_points, round_grid
-from priorscope.models._mixture_density import Rows, law, log_likelihood, quantities, row_products
-from priorscope.models._mixture_gibbs import gibbs
-from priorscope.models._mixture_leaps import MAX_PARAMETERS, laplace, proposal
-from priorscope.models._mixture_modes import (
+from priorscope.models._mixture.density import Rows, law, log_likelihood, quantities, row_products
+from priorscope.models._mixture.gibbs import gibbs
+from priorscope.models._mixture.leaps import MAX_PARAMETERS, laplace, proposal
+from priorscope.models._mixture.modes import (
     SEARCHED_ROWS,
     Problem,
     cluster_variance,
@@ -32,8 +32,8 @@ from priorscope.models._mixture_modes import (
     searched_rows,
     typical_variance,
 )
-from priorscope.models._mixture_notes import mode_notes
-from priorscope.models._mixture_parts import CONCENTRATION, Data, Layout
+from priorscope.models._mixture.notes import mode_notes
+from priorscope.models._mixture.parts import CONCENTRATION, Data, Layout
 from priorscope.models._parts import PartsDensity
 from priorscope.models._regression.build import rough_fit
 
@@ -185,7 +185,7 @@ def mixture(
         return in_natural_units(layout, found, loc, scale, unit), found.settled
 
     model._peak = peak
-    return model.with_prior({} if prior is None else prior)
+    return finish(model, prior)
 
 
 @lru_cache(maxsize=32)

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from priorscope.core.formula_code import hide_names, show_names, with_fixed_summaries, with_hidden_names
 from priorscope.core.labels import unknown
 from priorscope.core.memory import gigabytes, require_memory
-from priorscope.models._formula_code import hide_names, show_names, with_fixed_summaries, with_hidden_names
 from priorscope.models._system import cancelling_columns
 
 MAX_COEFFICIENTS = 2000
@@ -175,7 +175,7 @@ def _relative_columns(spec: Any, ready: pd.DataFrame, values: np.ndarray) -> fro
     rows = np.unique(np.linspace(0, len(ready) - 1, 5).astype(int))[::-1]
     try:
         alone = spec.get_model_matrix(ready.iloc[rows], context={}).to_numpy(float, na_value=np.nan)
-    except (FormulaicError, ValueError):
+    except FormulaicError, ValueError:
         return frozenset(spec.column_names)
     same = np.abs(alone - values[rows]) <= 1e-6 * np.abs(values).max(0)
     return frozenset(name for name, kept in zip(spec.column_names, same.all(0), strict=True) if not kept)

@@ -11,12 +11,19 @@ import numpy as np
 from numpyro.distributions import constraints
 
 from priorscope.core.density import Arrays, FunctionDensity
+from priorscope.core.frames import as_frame, numeric_columns, refuse_rows
 from priorscope.core.labels import Block
 from priorscope.core.model import Model
 from priorscope.models import _system
-from priorscope.models._assemble import INVERSE_WISHART_LAW, assemble, inverse_wishart_prior, normal_law, normal_prior
-from priorscope.models._expert import expert_prior
-from priorscope.models._frames import as_frame, numeric_columns, refuse_rows
+from priorscope.models._assemble import (
+    INVERSE_WISHART_LAW,
+    assemble,
+    finish,
+    inverse_wishart_prior,
+    normal_law,
+    normal_prior,
+)
+from priorscope.models._demand.expert import expert_prior
 from priorscope.models._rows import system_outcomes
 from priorscope.models._system import Prior, System
 from priorscope.numerics.transforms import SymmetricTransform
@@ -196,7 +203,7 @@ def demand(
         model = model.with_prior(model.expert_prior(expert, confidence, spread))
     elif (confidence, spread) != (0.5, "se"):
         raise ValueError("confidence and spread describe an expert's prior; pass expert= too.")
-    return model.with_prior({} if prior is None else prior)
+    return finish(model, prior)
 
 
 def _read(

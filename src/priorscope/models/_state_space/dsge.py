@@ -10,11 +10,11 @@ import numpy as np
 import xarray as xr
 
 from priorscope.core.checks import between, whole_number
+from priorscope.core.dates import Series, read_series
 from priorscope.core.density import Arrays
 from priorscope.core.labels import Block, unknown
 from priorscope.core.runtime import float64, once
-from priorscope.models._dates import Series, read_series
-from priorscope.models._latent import (
+from priorscope.models._state_space.latent import (
     Path,
     Setup,
     StateSpace,
@@ -24,7 +24,7 @@ from priorscope.models._latent import (
     check_size,
     read_setup,
 )
-from priorscope.models._periods import Form, Sample
+from priorscope.models._state_space.periods import Form, Sample
 from priorscope.models._written import Named, distinct_names, looked_up, require_function
 from priorscope.numerics.expectations import Equations, Solution, solve, stationary_covariance
 from priorscope.numerics.fusible import product

@@ -23,7 +23,7 @@ _FACTORISATIONS = {"cholesky", "triangular_solve", "lu", "eigh", "eig", "svd", "
 _SPLIT_WORK, _OPERATIONS = 200_000, {"cholesky": 2, "triangular_solve": 2}
 
 
-def without_split_batches(fn: Callable[..., Any]) -> Callable[..., Any]:
+def suited_to_device(fn: Callable[..., Any]) -> Callable[..., Any]:
     """``fn`` rewritten, and so safe to run beside other programs. Its arguments must be pytrees of arrays."""
 
     def rewritten(*args: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from priorscope.models._mixture_modes import Mode, Problem
+from priorscope.models._mixture.modes import Mode, Problem
 
 _APART = 3.0  # standard errors, which are understated, as they take the indicators for known
 _RIVAL = 3.0  # in log likelihood

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from priorscope.core.density import Arrays
-from priorscope.models._mixture_parts import CONCENTRATION, Layout
+from priorscope.models._mixture.parts import CONCENTRATION, Layout
 from priorscope.numerics.gaussian import Gaussian
 from priorscope.numerics.mixture import Mixture
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from priorscope.models._mixture_parts import Layout
+from priorscope.models._mixture.parts import Layout
 
 _STARTS = 16
 _STEPS = (100, 1000, 5000)  # from each start, from each distinct result, and to the likelihood's peak

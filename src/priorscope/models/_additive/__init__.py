@@ -1,0 +1,1 @@
+"""Partial linear and additive regressions."""

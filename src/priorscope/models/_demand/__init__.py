@@ -1,0 +1,1 @@
+"""The almost ideal demand system, and experts' priors on it."""

@@ -1,0 +1,1 @@
+"""Finite mixtures of normal laws, and of normal regressions."""

@@ -1,0 +1,1 @@
+"""Stochastic volatility, alone and in VARs."""
