@@ -7,15 +7,13 @@ the emulator is least sure, and then adds derivatives. The paper does not print 
 give its two quoted means.
 """
 
-import argparse
-from pathlib import Path
-
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 from matplotlib.figure import Figure
 from scipy import optimize, stats
+from script_tools import arguments, write_table
 
 import priorscope as ps
 
@@ -98,11 +96,7 @@ def example_1(figure, axis):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--out", type=Path, default=Path("beta-binomial"))
-    parser.add_argument("--quick", action="store_true", help="a looser tolerance")
-    options = parser.parse_args()
-    options.out.mkdir(parents=True, exist_ok=True)
+    options = arguments(__doc__, "a looser tolerance")
     figure = Figure(figsize=(12, 7.4), dpi=130, layout="constrained")
     tables = {
         "variance": variance_surface(options.out, 0.02 if options.quick else 0.005),
@@ -111,8 +105,7 @@ def main():
     figure.axes[2].legend(frameon=False, fontsize=9)
     figure.savefig(options.out / "example_1.png")
     for name, table in tables.items():
-        table.to_csv(options.out / f"{name}.csv", index=False)
-        print(table.to_string(index=False, float_format="{:.5g}".format), end="\n\n")
+        write_table(options.out, name, table, index=False)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,6 @@
 """The steps of Jacobi et al.'s application, for any demand system under an expert's prior."""
 
-import argparse
 import itertools
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,13 +10,7 @@ import priorscope as ps
 COEFFICIENTS = ("alpha", "gamma", "beta")
 HYPERS = [f"{name}.{argument}" for argument in ("loc", "scale") for name in COEFFICIENTS]
 KEPT = 5  # hyperparameters and elasticities, as in the paper
-
-
-def parser(description, out):
-    options = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
-    options.add_argument("--out", type=Path, default=Path(out), help="folder for the results")
-    options.add_argument("--quick", action="store_true", help="confidence up to 0.6, two steps, and fewer figures")
-    return options
+QUICK = "confidence up to 0.6, two steps, and fewer figures"
 
 
 class Application:
@@ -32,7 +24,6 @@ class Application:
         self.references |= {f"mean(price_elasticity[{good},{good}])": -1.0 for good in goods}
         self.references |= {f"mean(expenditure_elasticity[{good}])": 1.0 for good in goods}
         self.statistics = list(self.references)
-        self.out.mkdir(parents=True, exist_ok=True)
 
     def run(self):
         """Every step, with the region and the surfaces chosen along the trajectory."""

@@ -7,16 +7,16 @@ each coefficient's prior scale as an axis. The first five posterior means are sa
 form gives the errors.
 """
 
-import argparse
 import itertools
 import time
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from neural_network import predict_with_networks
 from scipy.stats import qmc
+from script_tools import arguments, write_table
 
 import priorscope as ps
 
@@ -115,16 +115,9 @@ def draw_trade_off(table):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--out", type=Path, default=Path("emulators"))
-    parser.add_argument("--quick", action="store_true", help="two networks, and ten dimensions at most")
-    options = parser.parse_args()
-    options.out.mkdir(parents=True, exist_ok=True)
+    options = arguments(__doc__, "two networks, and ten dimensions at most")
 
-    def keep(name, table):
-        table.to_csv(options.out / f"{name}.csv", index=False)
-        print(table.to_string(index=False, float_format="{:.3g}".format), end="\n\n", flush=True)
-
+    keep = partial(write_table, options.out, index=False)
     keep("networks", against_networks([6], 2) if options.quick else against_networks(range(2, 11), 10))
     keep("dimensions", by_dimension((5, 10) if options.quick else (5, 10, 20, 40)))
     sizes, counts = ((10,), (100, 300)) if options.quick else ((10, 20, 30), (100, 500, 1000, 2000))

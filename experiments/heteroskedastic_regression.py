@@ -6,9 +6,6 @@ The paper's design is not in its text, so this one is our own. Each row's precis
 variance rho. Integrating the factors out leaves Student errors, and quadrature then gives the exact surface.
 """
 
-import argparse
-from pathlib import Path
-
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -17,6 +14,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from numpyro.distributions import constraints
 from scipy import special, stats
+from script_tools import arguments, write_table
 
 import priorscope as ps
 
@@ -109,10 +107,7 @@ def draw_designs(shown, table):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--out", type=Path, default=Path("heteroskedastic"))
-    parser.add_argument("--quick", action="store_true", help="one value of rho, and a grid of 7 by 9 against 24 fits")
-    options = parser.parse_args()
+    options = arguments(__doc__, "one value of rho, and a grid of 7 by 9 against 24 fits")
     x, y = simulate()
     hypers = {"slope_mean": 0.0, "slope_variance": 1.0, "rho": RHOS[-1]}
     positive = dict.fromkeys(("slope_variance", "rho"), constraints.positive)
@@ -139,13 +134,11 @@ def main():
         {"design": name, **score(surface, points, truths[RHOS[-1]])} for (name, _), surface in rivals.items()
     )
 
-    options.out.mkdir(parents=True, exist_ok=True)
     shown = {"grid": rivals["grid", len(lattice)], "active": rivals["active", budgets[-1]]}
     draw_surfaces(surfaces).savefig(options.out / "surfaces.png")
     draw_designs(shown, designs).savefig(options.out / "designs.png")
     for name, table in (("surfaces", by_rho), ("designs", designs)):
-        table.to_csv(options.out / f"{name}.csv", index=False)
-        print(table.to_string(index=False, float_format="{:.4g}".format), end="\n\n")
+        write_table(options.out, name, table, index=False)
 
 
 if __name__ == "__main__":

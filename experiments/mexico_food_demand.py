@@ -7,11 +7,10 @@ log prices lnp1 to lnp6, and log food spending lnw. The expert is a stand-in of 
 view that every good has unit own-price and expenditure elasticities and no cross effects.
 """
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
-from demand_application import Application, parser
+from demand_application import QUICK, Application
+from script_tools import arguments
 
 import priorscope as ps
 
@@ -32,13 +31,11 @@ def build(path):
 
 
 def main():
-    arguments = parser(__doc__, "mexico-food-demand")
-    arguments.add_argument("path", type=Path, help="mexico_food_households.csv")
-    options = arguments.parse_args()
+    options = arguments(__doc__, QUICK, data="mexico_food_households.csv")
     try:
-        model = build(options.path)
-    except (OSError, ValueError) as error:
-        arguments.exit(1, f"Error: {error}\n")
+        model = build(options.data)
+    except ValueError as error:
+        raise SystemExit(f"Error: {error}") from None
     Application(model, lambda confidence: model.expert_prior(EXPERT, confidence), GOODS, options).run()
 
 

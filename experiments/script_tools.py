@@ -1,4 +1,4 @@
-"""What the scripts on the textbooks share: their arguments, and how they write tables and figures."""
+"""What the scripts share: their arguments, and how they write tables and figures."""
 
 import argparse
 from pathlib import Path
@@ -21,9 +21,9 @@ def arguments(description, quick, data=None):
     return options
 
 
-def write_table(out, name, table):
-    table.to_csv(out / f"{name}.csv")
-    print(f"{name}.csv\n{table.to_string(float_format='{:.6g}'.format, na_rep='')}\n", flush=True)
+def write_table(out, name, table, *, index=True):
+    table.to_csv(out / f"{name}.csv", index=index)
+    print(f"{name}.csv\n{table.to_string(index=index, float_format='{:.6g}'.format, na_rep='')}\n", flush=True)
 
 
 def estimates(result):

@@ -8,7 +8,8 @@ their classical elasticities, and the noise gives standard errors of about the s
 
 import numpy as np
 import pandas as pd
-from demand_application import COEFFICIENTS, Application, parser
+from demand_application import COEFFICIENTS, QUICK, Application
+from script_tools import arguments
 
 import priorscope as ps
 
@@ -75,7 +76,7 @@ def prior_at(confidence):
 
 
 def main():
-    options = parser(__doc__, "supermarket").parse_args()
+    options = arguments(__doc__, QUICK)
     model = ps.models.demand(simulate(), **COLUMNS, prior=EXPERT_PRIOR)
     application = Application(model, prior_at, GOODS[:4], options)
     application.run()

@@ -42,16 +42,6 @@ def assert_surface(path, exact):
     assert_within(found["value"], list(map(exact, *points.values(), strict=True)), found["se"])
 
 
-def test_mexico_food_demand(tmp_path):
-    script, data = zoo.ROOT / "experiments" / "mexico_food_demand.py", zoo.shared_file("mexico_food_households.csv")
-    run = subprocess.run([sys.executable, script, data, "--out", tmp_path], capture_output=True, text=True, check=True)
-    assert "4,228 of 8,777" in run.stdout
-    assert ps.load(tmp_path / "jacobian.nc").data.sizes["statistic"] == 42
-    surface = ps.load(tmp_path / "manifold.nc")
-    assert surface.converged
-    assert surface.data.sizes["hyper"] == 5
-
-
 def test_the_lectures_data_are_those_that_r_made():
     np.testing.assert_allclose(lecture_data.r_normals(3, seed=1), [-0.6264538, 0.1836433, -0.8356286], atol=5e-8)
     # The least-squares line and the path's sd that the text prints.

@@ -126,6 +126,7 @@ def test_supermarket(tmp_path):
 def test_mexico(tmp_path):
     tables = run("mexico_food_demand", tmp_path, zoo.shared_file("mexico_food_households.csv"))
     assert all(ps.load(path).converged for path in tmp_path.glob("*.nc"))
+    assert ps.load(tmp_path / "manifold.nc").data.sizes["hyper"] == 5
     values = tables["elasticities"].pivot_table("value", "statistic", "confidence")
     goods = ["tortillas", "cereals", "meat", "dairy", "produce", "other"]
     # Homogeneity: a good's price and expenditure elasticities sum to zero at any prior.

@@ -88,7 +88,7 @@ def _climb(observe: Observe, here: Points) -> tuple[Points, np.ndarray, bool]:
         sides = (here.x + np.vstack([np.diag(spacing), -np.diag(spacing)])).clip(0, 1)
         above, below = np.split(observe(sides).y[:, 1:], 2)
         bend = (below - above) / np.diag(sides[:size] - sides[size:])[:, None]
-        if not np.isfinite([*bend, here.y[1:]]).all():
+        if not np.isfinite(np.vstack([bend, here.y[1:]])).all():
             break
         # An axis that is held at its bound must not bend the steps along the others.
         held = np.where(here.y[1:] > 0, here.x >= 1, here.x <= 0)

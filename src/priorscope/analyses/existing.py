@@ -56,7 +56,7 @@ def existing_draws(fit: Any, model: Model | None, *, approximate: bool = False) 
     make_plan(model, Question(), chains=chains, draws=length)
     diverging = np.zeros((chains, length), bool) if diverging is None else np.asarray(diverging, bool)
     given, matches = adopt(model, parameters, diverging, "given draws")
-    if outside := int((~np.isfinite(given.draws.log_density)).sum()):
+    if outside := int((~np.isfinite(np.asarray(given.draws.log_density))).sum()):
         raise ValueError(
             f"{outside:,} draws are NaN, or on or outside the edge of the model's support. Check that this is the "
             "model that was fitted, and sample in float64."

@@ -169,7 +169,8 @@ def _moments(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each column's mean and sd. Blocks of rows stay in the cache, where ``std`` would copy the whole twice."""
     mean = rows.mean(0)
     gaps = (block - mean for block in np.array_split(rows, 1 + rows.size // 2**16))
-    return mean, np.sqrt(sum(np.einsum("ij,ij->j", gap, gap) for gap in gaps) / (len(rows) - 1))
+    squares = sum((np.einsum("ij,ij->j", gap, gap) for gap in gaps), np.zeros_like(mean))
+    return mean, np.sqrt(squares / (len(rows) - 1))
 
 
 def _geweke(series: np.ndarray) -> np.ndarray:

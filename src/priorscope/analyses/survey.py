@@ -74,7 +74,7 @@ class Survey:
         self.model, self.chart, self.statistics, self.settings = running.plan.model, chart, statistics, settings
         self._running, self._lenient, self._series = running, bounds is not None, 0
         clearances = tuple(
-            (at, float(to_natural("probit", -np.abs(levels).max())))
+            (at, float(to_natural("probit", -np.abs(levels)).min()))
             for at, levels in enumerate(bounds or ())
             if len(levels) and statistics[at].kind == "probability"
         )

@@ -33,7 +33,7 @@ def hide_names(formula: str, columns: Iterable[Any]) -> str:
         text = match[0]
         if name := match["ticked"] or match["called"]:
             start, end = (at - match.start() for at in match.span(match.lastgroup or 0))
-            return text[:start] + odd.get(name, name) + text[end:]
+            return f"{text[:start]}{odd.get(name, name)}{text[end:]}"
         if match["bare"] and not re.match(r"\.?\d|\.$", text):
             # What follows a column's name is a method, as in Sepal.Length.mean().
             parts, is_called = text.split("."), formula.startswith("(", match.end())
@@ -89,7 +89,7 @@ def _fixed_code(code: str, frame: pd.DataFrame) -> str:
             return None  # it lies inside a lambda or a comprehension
         if not isinstance(value, int | float | np.generic | np.ndarray) or np.shape(value)[:1] == (len(frame),):
             return None
-        if np.asarray(value).dtype.kind not in "biuf" or not np.isfinite(value).all():
+        if (array := np.asarray(value)).dtype.kind not in "biuf" or not np.isfinite(array).all():
             return None
         return f"np.array({np.asarray(value).tolist()})" if np.ndim(value) else repr(np.asarray(value).item())
 

@@ -92,7 +92,7 @@ def pin(model: Model, values: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray
     # The pinned coordinates are those that end up the same from two different points.
     shifts = np.random.default_rng(0).uniform(0.05, 0.1, (2, len(start))) * np.abs(start).clip(1.0)
     one, other = map(pinned, start + shifts * [[1], [-1]])
-    if not np.isfinite([one, other]).all():
+    if not np.isfinite(np.stack([one, other])).all():
         raise ValueError(f"{dict(values)} is on or outside the edge of the support, where the ratio is undefined.")
     fixed = np.abs(one - other) < 1e-9 * shifts.min(0)
     if not fixed.any() or not np.allclose(one[~fixed], (start + shifts[0])[~fixed], rtol=1e-7):

@@ -30,7 +30,7 @@ class Cloud(NamedTuple):
 
     def beats(self, other: Cloud) -> bool:
         """A cloud that misses a mode has too low an evidence."""
-        return self.log_evidence > other.log_evidence + 0.005 + 3 * np.hypot(self.error, other.error)
+        return bool(self.log_evidence > other.log_evidence + 0.005 + 3 * np.hypot(self.error, other.error))
 
 
 class Clouds:

@@ -222,7 +222,7 @@ class Reducer:
             return estimable
         # A prediction's noise differs from draw to draw but does not move with θ, so it is held still.
         continuous = evaluate_and_probe(partial(point.quantities, seed=z[0, 0]), z, self._footprint)[1]
-        jumps = (self._moving & ~continuous)[self._layout.column]
+        jumps = (~continuous & self._moving)[self._layout.column]
         return estimable & ~jumps.at[self._evidence].set(False)[:, None]
 
     def _log_evidence(self, point: _Point, draws: Draws, data: Any, key: jax.Array, columns: jax.Array) -> jax.Array:

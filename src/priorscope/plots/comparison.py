@@ -46,11 +46,11 @@ def plot_optimum(data: xr.Dataset, converged: bool) -> Plot:
     for at, axes in enumerate(grid):
         row = data.isel(hyper=at)
         x, y = row["slice_prior"].values, (row["slice_log_evidence"] - row["log_evidence"]).values
-        warp, unwarp = (np.log, np.exp) if row["log"] else (np.asarray, np.asarray)
-        knots = np.column_stack([warp(x), y, row["slice_slope"].values * (x if row["log"] else 1.0)])
+        log = bool(row["log"])
+        knots = np.column_stack([np.log(x) if log else x, y, row["slice_slope"].values * (x if log else 1.0)])
         if len(knots := knots[np.isfinite(knots).all(1)]) > 2:
             line = np.linspace(knots[0, 0], knots[-1, 0], 300)
-            axes.plot(unwarp(line), CubicHermiteSpline(*knots.T)(line), color=BLUE)
+            axes.plot(np.exp(line) if log else line, CubicHermiteSpline(*knots.T)(line), color=BLUE)
         axes.errorbar(x, y, 2 * row["slice_mcse"], fmt=".", color=BLUE)
         axes.plot(
             row["optimum"],

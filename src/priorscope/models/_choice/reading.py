@@ -112,7 +112,7 @@ class Reader:
         cells, alternatives = layout.rows, layout.dimensions
         if self.none is True:
             cells, alternatives = np.column_stack([cells, len(frame) + np.arange(count)]), (*alternatives, "none")
-        if (size := (cells >= 0).sum(1).max()) > MAX_SET:
+        if (size := int((cells >= 0).sum(1).max())) > MAX_SET:
             raise ValueError(f"A task has {size} alternatives, and the limit is {MAX_SET}. Check that task= is right.")
         _long.require_room(count, size, size + len(self.equation.terms))
         if size == 1:

@@ -129,7 +129,7 @@ def _compress(cells: Cells) -> System:
     """Complete cells. A regressor that several dimensions share is stored once."""
     size, _, count = cells.loadings.shape
     slots: dict[bytes, list[tuple[int, int]]] = {}
-    for dimension, slot in np.argwhere(cells.loadings.any(-1)):
+    for dimension, slot in np.argwhere(cells.loadings.any(-1)).tolist():
         slots.setdefault(cells.x[dimension, slot].tobytes(), []).append((dimension, slot))
     _system.check_size(len(slots), size, count)
     loadings = np.zeros((len(slots), size, count))

@@ -125,7 +125,7 @@ class DSGE(StateSpace):
         arrays = {
             "transition": (("variable", "past"), solution.transition),
             "impact": (("variable", "shock"), solution.impact),
-            "determinate": np.isfinite(solution.transition).all(),
+            "determinate": np.isfinite(np.asarray(solution.transition)).all(),
         }
         names = list(economy.variables)
         return xr.Dataset(arrays, {"variable": names, "past": names, "shock": list(economy.shocks)})
@@ -318,7 +318,7 @@ def _fault(economy: Economy, setup: Setup) -> str:
     ahead, now, past, shocks = once(economy.linearised)(setup.start)
     if not all(np.isfinite(matrix).all() for matrix in (ahead, now, past, shocks)):
         return "The equations are not finite"
-    if np.isfinite(_solver(economy)(setup.start).transition).all():
+    if np.isfinite(np.asarray(_solver(economy)(setup.start).transition)).all():
         return "The observed columns are not finite"
     if not (used := np.abs([ahead, now, past]).any((0, 1))).all():
         return f"The variable {economy.variables[used.argmin()]!r} is in no equation"

@@ -183,7 +183,7 @@ def check_filter(build: Build, setup: Setup, series: Series, sample: Sample, inv
         raise ValueError(f"{invalid(form)} at the starting values ({at}). Mend the model, or give others with init=.")
     spent = np.zeros(sample.y.shape, bool) if form.system.diffuse is None else updates.diffuse_precision > 0
     if (determined := ~np.isnan(sample.y) & (updates.precision == 0) & ~spent).any():
-        period, column = np.argwhere(determined)[0]
+        period, column = np.argwhere(determined)[0].tolist()
         raise ValueError(
             f"The model is singular: it predicts {series.names[column]!r} in {series.labels[period]} without error. "
             "Add a shock or measurement noise, or leave that series out."
@@ -221,8 +221,8 @@ def assemble_latent[M: StateSpace](
         raise ValueError(f"The name {name!r} is taken by a quantity. Call the parameter something else.")
     density = _density(structure, setup.priors)
     origin = density.locate(setup.start, setup.space.unflatten(setup.theta), sample)
-    for name, free in density.split(origin).items():
-        family = setup.priors.families[name]
+    for name, array in density.split(origin).items():
+        family, free = setup.priors.families[name], np.asarray(array)
         if not np.isfinite(free).all() or (np.abs(free).max() > 35 and family.rule and not family.is_matrix):
             raise ValueError(f"init[{name!r}] = {setup.start[name]} is not strictly inside its prior's support.")
     outcomes = period_outcomes(

@@ -40,7 +40,7 @@ def describe_fit(fit: Fit, name: str) -> Section:
     )
     caption = f"Histogram and trace of each chain.{first_of(MAX_ROWS, fit.data.sizes['quantity'], 'quantities')}"
     figures = [Figure(f"{name}-chains", caption, fit.plot)]
-    if (quantity := fit.data.attrs.get("figure")) in fit.draws["posterior"].data_vars:
+    if (quantity := fit.data.attrs.get("figure", "")) in fit.draws["posterior"].data_vars:
         caption, draw = _OWN_FIGURES[quantity]
         figures.insert(0, Figure(f"{name}-{quantity}", caption, partial(draw, fit)))
     if "prior" in fit.draws.children:
