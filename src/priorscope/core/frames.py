@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from priorscope.core.columns import cancelling_columns
 from priorscope.core.formula_code import hide_names, show_names, with_fixed_summaries, with_hidden_names
 from priorscope.core.labels import unknown
 from priorscope.core.memory import gigabytes, require_memory
-from priorscope.models._system import cancelling_columns
 
 MAX_COEFFICIENTS = 2000
 _COPIES = 4  # of a design, at the peak of building a model

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import constraints
 
+from priorscope.core.columns import default_coefficient_prior
 from priorscope.core.density import Arrays, FunctionDensity
 from priorscope.core.frames import as_frame, read_formula
 from priorscope.core.hypers import POSITIVE
@@ -81,7 +82,7 @@ def linear(
     loadings = np.eye(count)[:, None, :]
     system = _system.compress(y, equation.x, loadings)
     variance = _system.residual_covariance(system, y).item()
-    loc, scale = _system.default_coefficient_prior(equation.y, equation.x)
+    loc, scale = default_coefficient_prior(equation.y, equation.x)
     beta = Block("beta", (tuple(equation.terms),))
     defaults = [
         *normal_prior(beta, loc, scale / math.sqrt(variance) if conjugate else scale),

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 from jax.scipy.stats import norm
 
+from priorscope.core.columns import coefficient_prior, column_spread
 from priorscope.core.density import Arrays
 from priorscope.core.frames import Equation, read_terms, refuse_rows, variables
 from priorscope.core.labels import Block
-from priorscope.models import _system
 from priorscope.models._assemble import Default, inverse_wishart_prior, normal_law, normal_prior
 from priorscope.models._panel.effects import InverseWishart
 from priorscope.models._panel.groups import Groups
@@ -122,12 +122,12 @@ class Population(Part):
         One sd of a covariate may move a coefficient by that prior's ``scale``.
         """
         mean, covariance = self.blocks(terms, covariates)
-        rows = [_system.coefficient_prior(covariates.z, *prior, 1.0) for prior in zip(loc, scale, strict=True)]
+        rows = [coefficient_prior(covariates.z, *prior, 1.0) for prior in zip(loc, scale, strict=True)]
         return [*normal_prior(mean, *np.swapaxes(rows, 0, 1)), *inverse_wishart_prior(covariance, np.diag(typical))]
 
     def start(self, coefficients: np.ndarray, covariates: Covariates, typical: np.ndarray) -> dict[str, np.ndarray]:
         """Parameters that put every unit near the same ``coefficients``."""
-        sizes = _system.spread(covariates.z)
+        sizes = column_spread(covariates.z)
         constant = np.linalg.lstsq(covariates.z / sizes, np.ones(len(covariates.z)))[0] / sizes
         return {"Theta": np.outer(coefficients, constant), "Lambda": np.diag(typical)}
 

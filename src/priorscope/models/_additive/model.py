@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from priorscope.core.checks import whole_number
+from priorscope.core.columns import default_coefficient_prior
 from priorscope.core.frames import MAX_COEFFICIENTS, as_frame, numeric_columns, read_formula, variables
 from priorscope.core.hypers import POSITIVE
 from priorscope.core.labels import Block, unknown
@@ -94,7 +95,7 @@ def additive(
     y, x, loadings = equation.y[:, None], design(equation.x, columns), np.eye(count)[:, None, :]
     system = _system.compress(y, x, loadings)
     variance = _system.residual_covariance(system, y).item()
-    loc, scale = _system.default_coefficient_prior(equation.y, x[:, : len(terms)])
+    loc, scale = default_coefficient_prior(equation.y, x[:, : len(terms)])
     beta, smoothness = Block("beta", (tuple(terms),)), Block("smoothness", (tuple(names),))
     defaults = [
         *normal_prior(beta, loc, scale / math.sqrt(variance)),

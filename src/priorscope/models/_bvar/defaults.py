@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from priorscope.core.columns import column_spread
 from priorscope.core.hypers import POSITIVE, REAL, Domain
 from priorscope.core.labels import Block
 from priorscope.models import _system
@@ -86,7 +87,7 @@ def baseline(
     if shrinkage == "ssvs":
         hypers.append((Block("inclusion_probability"), Domain(0.0, 1.0), 0.5))
     hypers.append((Block("persistence", series), REAL, 1.0))
-    exogenous_scale = 100 / _system.spread(sample.x[:, sizes.regressors - sizes.exogenous :])
+    exogenous_scale = 100 / column_spread(sample.x[:, sizes.regressors - sizes.exogenous :])
     if sizes.exogenous:
         hypers.append((Block("exogenous_scale", (sample.exogenous,)), POSITIVE, exogenous_scale))
     if dummies:

@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 from scipy import linalg
 
+from priorscope.core.columns import coefficient_prior, column_spread
 from priorscope.core.density import Arrays
 from priorscope.core.frames import as_frame
 from priorscope.core.labels import Block, unknown
-from priorscope.models import _long, _system
+from priorscope.models import _long
 from priorscope.models._assemble import Default, assemble, finish, normal_law, normal_prior
 from priorscope.models._choice import design
 from priorscope.models._choice.conjoint import MultinomialProbit
@@ -113,7 +114,7 @@ def multinomial_probit(
     tasks, terms = tasks._replace(x=tasks.x[..., kept]), tuple(reader.equation.terms[at] for at in kept)
 
     rows = design.without_outliers(design.differences(tasks))
-    loc, scale = _system.coefficient_prior(rows, 0.0, 1.0, _REACH)
+    loc, scale = coefficient_prior(rows, 0.0, 1.0, _REACH)
     (typical,), (root,) = design.rough_fit(tasks, np.zeros(len(tasks.rows), int), loc, scale)
     if unit is None:
         units, covariates, block = None, None, Block("beta", (terms,))
@@ -178,7 +179,7 @@ def _by_unit(
     defaults = population.defaults(terms, covariates, np.zeros(len(terms)), scale, spread**2)
     start = population.start(typical, covariates, spread**2)
     start["beta"] = design.rough_fit(tasks, tasks.owners, typical, 1.5 * spread)[0]
-    sizes = _system.spread(covariates.z)
+    sizes = column_spread(covariates.z)
     gram = (covariates.z / sizes).T @ (covariates.z / sizes)
     values, vectors = np.linalg.eigh(gram)
     root = np.kron(np.diag(spread), vectors / np.sqrt(values.clip(1e-6)) / sizes[:, None])

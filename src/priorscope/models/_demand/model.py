@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import constraints
 
+from priorscope.core.columns import column_spread
 from priorscope.core.density import Arrays, FunctionDensity
 from priorscope.core.frames import as_frame, numeric_columns, refuse_rows
 from priorscope.core.labels import Block
@@ -173,7 +174,7 @@ def demand(
         "alpha": 100.0,
         "gamma": 1.0,
         "beta": 1.0,
-        "delta": np.tile(1 / _system.spread(shifters), (free.equations, 1)),
+        "delta": np.tile(1 / column_spread(shifters), (free.equations, 1)),
     }
     sigma = Block("Sigma", (goods[:-1], goods[:-1]), "symmetric")
     defaults = [

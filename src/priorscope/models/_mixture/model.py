@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 
 from priorscope.core.checks import flag, whole_number
+from priorscope.core.columns import coefficient_prior, column_spread
 from priorscope.core.frames import Equation, as_frame, read_formula, row_names
 from priorscope.core.hypers import POSITIVE
 from priorscope.core.labels import Block, choose, unknown
 from priorscope.core.model import Model
 from priorscope.core.outcomes import NO_OUTCOMES, Outcomes
 from priorscope.core.runtime import float64, one_blas_thread
-from priorscope.models import _system
 from priorscope.models._assemble import Default, assemble, finish, normal_law, normal_prior
 from priorscope.models._grids import read_points, round_grid
 from priorscope.models._mixture.density import Rows, law, log_likelihood, quantities, row_products
@@ -121,9 +121,9 @@ def mixture(
     layout = Layout(components, shared, len(own), terms[shared:] == [_INTERCEPT], common_variance, scale_prior, place)
     _check(layout, equation)
 
-    unit = float(_system.spread(y))
+    unit = float(column_spread(y))
     # The prior must reach a component that sits on the farthest row.
-    loc, scale = _system.coefficient_prior(x, y.mean(), unit, max(np.abs(y - y.mean()).max() / unit, 2.5))
+    loc, scale = coefficient_prior(x, y.mean(), unit, max(np.abs(y - y.mean()).max() / unit, 2.5))
     # The searches pick rows by their place, which must not depend on the frame's order.
     rows = np.lexsort([x @ scale, y])
     problem = Problem(layout, (y - x @ loc)[rows] / unit, x[rows] * scale / unit)
@@ -139,7 +139,7 @@ def mixture(
     grid, labels = round_grid(np.min(means - reach), np.max(means + reach), points)
     stacked = {name: np.array([starts[at % len(starts)][name] for at in range(_CHAINS)]) for name in best}
     residuals, (leaps, preferred) = y - x @ origin, _route(layout, starts, y[rows], x[rows], scale, rate)
-    knee = np.sqrt(typical) / (2 * _system.spread(x[:, shared + place]) if isinstance(place, int) else 1.0)
+    knee = np.sqrt(typical) / (2 * column_spread(x[:, shared + place]) if isinstance(place, int) else 1.0)
     arrays = Data(y, x.T.copy(), origin, residuals, row_products(x.T, residuals), knee, x.mean(0), grid, stacked, leaps)
 
     def outcomes(new: Any) -> Outcomes:

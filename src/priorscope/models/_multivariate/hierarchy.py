@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from priorscope.core.checks import flag
+from priorscope.core.columns import column_spread, default_coefficient_prior
 from priorscope.core.frames import Equation, as_frame
 from priorscope.core.labels import Block
 from priorscope.core.model import Model
-from priorscope.models import _system
 from priorscope.models._assemble import INVERSE_WISHART_LAW, assemble, finish, inverse_wishart_prior
 from priorscope.models._long import Layout, find_patterns, key_columns, read_layout, without_keys
 from priorscope.models._multivariate.absence import Absence, root_codes
@@ -81,7 +81,7 @@ def hierarchical_regression(
     units = Units(sums, covariates.z, origin, shift, unshift, absence, pivots, Rare.of(patterns), start)
 
     sigma, axes = Block("Sigma", (design.dimensions,) * 2, "symmetric"), (layout.units.names, design.coefficients)
-    loc, scale = _system.default_coefficient_prior(equation.y, equation.x)
+    loc, scale = default_coefficient_prior(equation.y, equation.x)
     typical = _one_rows_variance(columns[:, :-1], equation.x != 0, variances[layout.dimension_codes])
     model = assemble(
         Model,
@@ -127,7 +127,7 @@ def _centres(x: np.ndarray, layout: Layout) -> np.ndarray:
     """Each other term's regression on the intercepts, as a column."""
     first = x[np.unique(layout.dimension_codes, return_index=True)[1]]
     level, centres = (x == first[layout.dimension_codes]).all(0), np.zeros((x.shape[1],) * 2)
-    sizes = _system.spread(x[:, level])
+    sizes = column_spread(x[:, level])
     centres[np.ix_(level, ~level)] = np.linalg.lstsq(x[:, level] / sizes, x[:, ~level])[0] / sizes[:, None]
     return centres
 

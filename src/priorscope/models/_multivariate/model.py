@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from numpyro.distributions import constraints
 
+from priorscope.core.columns import column_spread, default_coefficient_prior
 from priorscope.core.density import Arrays, FunctionDensity
 from priorscope.core.frames import as_frame
 from priorscope.core.labels import Block
@@ -113,7 +114,7 @@ def rough_fit(cells: Cells, *, alike: bool = False) -> tuple[np.ndarray, np.ndar
         lacking = np.isnan(variances)
         if alike and not lacking.all():
             return np.where(lacking, np.nanmedian(variances), variances)
-        return np.where(lacking, [_system.spread(y) ** 2 for y in responses], variances)
+        return np.where(lacking, [column_spread(y) ** 2 for y in responses], variances)
 
     # Unweighted, a noisy dimension would spoil a shared coefficient, and so a quiet one's residuals.
     beta = _system.least_squares(
@@ -144,7 +145,7 @@ def _system_model(title: str, design: Design, prior: Mapping[str, Any] | None, *
     _system.check_size(cells.x.shape[1], *sizes[::-1])
     fitted, variances = rough_fit(cells, alike=alike)
     beta, sigma = Block("beta", (design.coefficients,)), Block("Sigma", (design.dimensions,) * 2, "symmetric")
-    loc, scale = design.coefficient_prior(lambda equation: _system.default_coefficient_prior(equation.y, equation.x))
+    loc, scale = design.coefficient_prior(lambda equation: default_coefficient_prior(equation.y, equation.x))
     complete = cells.present.all()
     data = _compress(cells) if complete else summarise(cells, fitted)
     density = _complete_density(*sizes) if isinstance(data, System) else pooled_density(*sizes, suits_hmc(data))

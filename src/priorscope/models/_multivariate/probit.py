@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
+from priorscope.core.columns import coefficient_prior
 from priorscope.core.density import Arrays
 from priorscope.core.frames import Equation, as_frame
 from priorscope.core.labels import Block
@@ -65,7 +66,7 @@ def multivariate_probit(
     fitted, products = rough_fit(cells._replace(y=1.25 * signs))[0], cross_products(cells.x)[:, :, None]
     unseen, absence = never_together(patterns.present), Absence.of(patterns, patterns.codes)
     beta = Block("beta", (design.coefficients,))
-    loc, scale = design.coefficient_prior(lambda equation: _system.coefficient_prior(equation.x, 0.0, 1.0, REACH))
+    loc, scale = design.coefficient_prior(lambda equation: coefficient_prior(equation.x, 0.0, 1.0, REACH))
     model = assemble(
         Model,
         f"multivariate probit of {', '.join(events)}",

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from priorscope.core.checks import flag
+from priorscope.core.columns import coefficient_prior, column_spread
 from priorscope.core.frames import Equation, as_frame, read_formula, row_names
 from priorscope.core.hypers import Domain
 from priorscope.core.labels import Block, unknown
 from priorscope.core.model import Model
-from priorscope.models import _system
 from priorscope.models._assemble import assemble, finish, normal_law, normal_prior
 from priorscope.models._panel.composed import Firms, frontier_density, frontier_law
 from priorscope.models._panel.groups import MAX_HEADLINE_GROUPS, Groups, read_groups, require_several, without_group
@@ -74,7 +74,7 @@ def frontier(
     typical = within or (variance / 10 if noise.is_conjugate else variance)
     beta, names = Block("beta", (tuple(equation.terms),)), row_names(frame.index) if groups is None else groups.names
     defaults = [
-        *normal_prior(beta, *_system.coefficient_prior(x, y.mean(), _system.spread(y), 10.0)),
+        *normal_prior(beta, *coefficient_prior(x, y.mean(), column_spread(y), 10.0)),
         *noise.defaults(typical),
         (Block("median_efficiency"), Domain(0.0, 1.0), _MEDIAN_EFFICIENCY),
         (Block("sigma_u.concentration"), Domain(low=(law.power - 1) / 2), 1.0),

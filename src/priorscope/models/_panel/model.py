@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from priorscope.core.checks import flag
+from priorscope.core.columns import column_spread, default_coefficient_prior, is_constant
 from priorscope.core.frames import Equation, as_frame, read_formula
 from priorscope.core.labels import Block, choose, unknown
 from priorscope.core.model import Model
-from priorscope.models import _system
 from priorscope.models._assemble import Default, assemble, finish, normal_law, normal_prior
 from priorscope.models._linear import linear
 from priorscope.models._panel.effects import Effects, Fixed, InverseWishart, Scaled
@@ -108,11 +108,11 @@ def panel(
     varied = tuple(terms[at] for at in design.columns)
     if effects == "fixed":
         _require_variation(equation, summary, groups)
-        loc, scale = _system.default_coefficient_prior(y, np.insert(x, 0, 1.0, axis=1))
+        loc, scale = default_coefficient_prior(y, np.insert(x, 0, 1.0, axis=1))
         hierarchy, loc, scale = _fixed(loc[0], scale[0], groups), loc[1:], scale[1:]
     else:
-        loc, scale = _system.default_coefficient_prior(y, x)
-        hierarchy = _hierarchy(effect_prior, varied, summary, pooled, _system.spread(y).item() ** 2)
+        loc, scale = default_coefficient_prior(y, x)
+        hierarchy = _hierarchy(effect_prior, varied, summary, pooled, column_spread(y).item() ** 2)
 
     statistics = _panel(equation, summary, design, groups, min(variance, pooled))
     name, axes = ("coefficients", (groups.names, varied)) if varied else ("alpha", (groups.names,))
@@ -196,7 +196,7 @@ def _varying(equation: Equation, varying: Any, centre: bool) -> _Design:
             raise ValueError(
                 f"The term {equation.terms[columns[at]]!r} is constant. Drop it, or leave it out of varying=."
             )
-    intercept = _system.is_constant(z)
+    intercept = is_constant(z)
     return _Design(columns, z.mean(0) * ~intercept * (centre and intercept.any()))
 
 

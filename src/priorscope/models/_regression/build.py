@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import pandas as pd
 
+from priorscope.core.columns import column_spread
 from priorscope.core.density import Arrays
 from priorscope.core.frames import as_frame, row_names
 from priorscope.core.labels import Block
@@ -36,7 +37,7 @@ def rough_fit(y: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, float, np.ndarr
     """The least-squares coefficients and residual variance, and the coefficients' errors as if each stood alone."""
     system = _system.compress(y[:, None], x, np.eye(x.shape[1])[:, None, :])
     variance = _system.residual_covariance(system, y[:, None]).item()
-    return _system.least_squares(system)[0], variance, np.sqrt(variance / len(y)) / _system.spread(x)
+    return _system.least_squares(system)[0], variance, np.sqrt(variance / len(y)) / column_spread(x)
 
 
 @lru_cache(maxsize=32)

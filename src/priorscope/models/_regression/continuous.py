@@ -9,6 +9,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from priorscope.core.checks import between, whole_number
+from priorscope.core.columns import column_spread, is_constant
 from priorscope.core.frames import Equation, numeric_columns, read_terms, refuse_rows
 from priorscope.core.hypers import POSITIVE
 from priorscope.core.labels import Block, unknown
@@ -168,7 +169,7 @@ def compressed(data: Data, exact: np.ndarray) -> Data:
 def _with_lags(data: Data, errors: Errors, order: int, choice: Choice) -> Data:
     """``data`` with what makes AR errors quick to sample."""
     y, x = data.rows.y, data.rows.x
-    if (constant := _system.is_constant(x)).any() and not len(choice.restrictions):
+    if (constant := is_constant(x)).any() and not len(choice.restrictions):
         data = data._replace(intercept=np.eye(len(constant))[constant.argmax()] / x[0, constant.argmax()])
     width = (order + 1) * (x.shape[1] + 1)
     has_statistics = not (errors.student or errors.skedastic) and data.rows.weights is None
@@ -213,7 +214,7 @@ def linear_with_options(
     data = rough_data(sample.rows, own.start, errors)
     if conjugate and not errors.variance.is_conjugate:
         raise ValueError("conjugate=True needs scale_prior='inverse_gamma'.")
-    index = Index(equation.y.mean(), _system.spread(equation.y), 10.0)
+    index = Index(equation.y.mean(), column_spread(equation.y), 10.0)
     coefficients, piece = coefficient_piece(choice, equation.terms, equation.x, index, data, conjugate)
     piece = Piece.join(piece, variance_piece(errors.variance, data.start["sigma2"]), own)
     errors = replace(errors, conjugate=coefficients if conjugate else None)

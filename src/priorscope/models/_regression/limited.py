@@ -10,10 +10,10 @@ import pandas as pd
 from scipy.special import ndtri
 
 from priorscope.core.checks import between, flag
+from priorscope.core.columns import column_spread
 from priorscope.core.frames import Equation, as_frame, read_formula, refuse_rows
 from priorscope.core.labels import Block
 from priorscope.core.model import Model
-from priorscope.models import _system
 from priorscope.models._assemble import normal_prior
 from priorscope.models._regression.build import (
     Sample,
@@ -220,7 +220,7 @@ def tobit(
         response,
         variance_piece(response.variance, rough.start["sigma2"] * widening**2),
         equation,
-        Index(own.y.mean(), _system.spread(own.y) * widening, 10.0),
+        Index(own.y.mean(), column_spread(own.y) * widening, 10.0),
         compressed(rough, exact),
         Sample(equation.response, frame.index, own, lambda new: rows(new, *equation.at(new))),
         Choice(coefficient_prior, unshrunk, restrictions),

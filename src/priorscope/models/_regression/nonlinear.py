@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from priorscope.core.columns import column_spread
 from priorscope.core.density import Arrays, Support
 from priorscope.core.frames import as_frame, read_formula, refuse_rows
 from priorscope.core.hypers import as_floats
 from priorscope.core.labels import unknown
 from priorscope.core.model import Model
 from priorscope.core.runtime import float64, once
-from priorscope.models import _system
 from priorscope.models._families import Priors, PriorSpace, overridden, read_priors
 from priorscope.models._parts import Part
 from priorscope.models._regression.build import build, regression_density, regression_law, sample_outcomes
@@ -153,7 +153,7 @@ def _least_squares(response: Nonlinear, guess: dict[str, Any], rows: Rows) -> tu
     value, slope, first = once(mean), once(jax.jacfwd(mean)), np.concatenate([each.ravel() for each in guess.values()])
     if not np.isfinite(slope(first, rows)).all():
         raise ValueError("The mean's derivative is not finite at init. Change init, or drop rows such as zero inputs.")
-    spread, unit = _system.spread(rows.y), _system.spread(rows.y * root)
+    spread, unit = column_spread(rows.y), column_spread(rows.y * root)
     with np.errstate(all="ignore"):
         found = least_squares(
             lambda flat: (value(flat, rows) - rows.y) * root / unit,

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from priorscope.core.columns import coefficient_prior, is_constant, termwise_prior
 from priorscope.core.hypers import POSITIVE, REAL, Domain
 from priorscope.core.labels import Block, choose, unknown
 from priorscope.core.runtime import once
-from priorscope.models import _system
 from priorscope.models._assemble import Default, normal_law, normal_prior
 from priorscope.models._correlations import Correlations
 from priorscope.models._regression.coefficients import Coefficients, Shrunk
@@ -52,7 +52,7 @@ def coefficient_piece(
         raise unknown("coefficient_prior", choice.coefficient_prior, kinds)
     if len(choice.restrictions) and choice.coefficient_prior != "normal":
         raise ValueError("restrictions need coefficient_prior='normal'.")
-    beta, (loc, scale) = Block("beta", (tuple(terms),)), _system.coefficient_prior(x, *index)
+    beta, (loc, scale) = Block("beta", (tuple(terms),)), coefficient_prior(x, *index)
     if choice.coefficient_prior in _SHRINKAGE:
         if conjugate:
             raise ValueError("conjugate=True needs coefficient_prior='normal' or 'correlated'.")
@@ -84,13 +84,13 @@ def _shrunk(
     choice: Choice, beta: Block, x: np.ndarray, loc: np.ndarray, scale: np.ndarray, index: Index, data: Data
 ) -> tuple[Coefficients, Piece]:
     terms, unshrunk = list(map(str, beta.axes[0])), choice.unshrunk
-    spared = _system.is_constant(x)
+    spared = is_constant(x)
     spared[choose(unshrunk, terms, "term in unshrunk:") if len(unshrunk) else []] = True
     if spared.all():
         raise ValueError(f"coefficient_prior={choice.coefficient_prior!r} has no term to shrink.")
     places, (kind, own_defaults) = np.flatnonzero(~spared), _SHRINKAGE[choice.coefficient_prior]
     shrinkage, axes = kind((len(places),)), (tuple(terms[at] for at in places),)
-    scale = np.where(spared, scale, _system.termwise_prior(x, index.centre, index.unit, 1.0)[1])
+    scale = np.where(spared, scale, termwise_prior(x, index.centre, index.unit, 1.0)[1])
     defaults = [(Block("beta.scale", beta.axes), POSITIVE, scale), *own_defaults]
     laws = [f"beta ~ {shrinkage.law}, independently"]
     if spared.any():

@@ -10,12 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from priorscope.core.checks import between, flag
+from priorscope.core.columns import column_spread
 from priorscope.core.density import Arrays
 from priorscope.core.frames import Equation, as_frame, read_formula
 from priorscope.core.labels import Block
 from priorscope.core.model import Model
 from priorscope.core.outcomes import Law
-from priorscope.models import _system
 from priorscope.models._assemble import finish
 from priorscope.models._parts import PartsDensity, Stacked
 from priorscope.models._regression.build import Sample, build, regression_law, sample_outcomes
@@ -132,7 +132,7 @@ def quantile_regression(
         if sandwich:
             _require_fit(equation, residuals, level)
             own["fit"], own["stretch"], sigma, own["excess"] = calibrate(equation.y, equation.x, level)
-        index = Index(np.quantile(equation.y, level), _system.spread(equation.y), 10.0)
+        index = Index(np.quantile(equation.y, level), column_spread(equation.y), 10.0)
         start = {"beta": own.get("fit", rough.start["beta"])}
         coefficients, piece = coefficient_piece(choice, equation.terms, equation.x, index, rough._replace(start=start))
         pieces.append(Piece.join(piece, variance_piece(_SCALE, sigma)))

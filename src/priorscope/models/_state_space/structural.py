@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from priorscope.core.checks import flag
+from priorscope.core.columns import column_spread, default_coefficient_prior
 from priorscope.core.dates import Series, read_one_series, read_series
 from priorscope.core.density import Arrays
 from priorscope.core.frames import as_frame, parse_formula, read_formula, variables
@@ -25,7 +26,6 @@ from priorscope.models._state_space.latent import (
     read_setup,
 )
 from priorscope.models._state_space.periods import Form, Sample
-from priorscope.models._system import default_coefficient_prior, spread
 from priorscope.models._written import distinct_names
 from priorscope.numerics.kalman import System
 from priorscope.numerics.small import cholesky
@@ -152,7 +152,7 @@ def tvp_regression(
     series, responses = _read_rows(formula, as_frame(data), date)
     seen = series.frame[responses].notna().all(axis=1).to_numpy()
     equation = read_formula(formula, series.frame[seen])
-    terms, sizes = tuple(equation.terms), spread(equation.x)
+    terms, sizes = tuple(equation.terms), column_spread(equation.x)
     moving = terms if varying is None else distinct_names(varying, "varying")
     for name in set(moving) - set(terms):
         raise unknown("term in varying:", name, terms)
