@@ -112,3 +112,13 @@ def test_manifolds_cover_and_meet_their_tolerance(case):
         assert np.sqrt(np.mean((miss / unit) ** 2)) < 0.02
         covered.append(np.mean(np.abs(miss) <= 2 * predicted["se"].values))
     assert np.mean(covered) >= 0.9
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scale", [0.531, 0.552])
+def test_errors_cover_beside_a_mode_that_gibbs_rarely_visits(scale):
+    model, asked = zoo.conflict(12).with_prior({"beta.scale[x]": scale}), "mean(beta[x])"
+    below, here, above = (each.mean[1] for each in zoo.exact_conflict(12, scale + np.array([-1e-5, 0, 1e-5])))
+    runs = [ps.sensitivity(model, asked, hypers="beta.scale[x]", draws=4096, seed=seed).data for seed in range(30)]
+    for name, error, truth in (("value", "mcse", here), ("jacobian", "jacobian_mcse", (above - below) / 2e-5)):
+        assert np.mean([abs(run[name].item() - truth) < 2 * run[error].item() for run in runs]) >= 0.85

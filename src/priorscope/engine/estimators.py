@@ -141,7 +141,11 @@ class Reducer:
                 layout.column
             ]
         return Answer(
-            estimate, variance, self._resolution(standard, controls, score_sd, sd, estimate, gap), sd, sd_noise
+            estimate,
+            variance,
+            self._resolution(standard, controls, score_sd, sd, estimate, gap, draws.stay),
+            sd,
+            sd_noise,
         )
 
     def _derivatives(
@@ -258,10 +262,11 @@ class Reducer:
         sd: jax.Array,
         estimate: jax.Array,
         gap: jax.Array,
+        stay: float,
     ) -> jax.Array:
         """Errors that batch means cannot see, because they lie where no draw went. They fall as 1/draws.
 
-        ``gap`` is each quantity's distance to a second mode, in sds.
+        ``gap`` is each quantity's distance to a second mode, in sds, and ``stay`` the draws that a visit there lasts.
         """
         layout, statistics = self._layout, self._question.statistics
         unexplained = jnp.var(standard + controls.score, axis=(0, 1)).clip(max=1.0)[layout.column]
@@ -278,7 +283,7 @@ class Reducer:
             stein.is_linear(standard, controls)[layout.column], (3 * jnp.sqrt(unexplained)).clip(max=1.0), 1.0
         )
         # A few visits to a slight second mode.
-        event += _RIVAL_VISITS * unit * gap.at[layout.spreads].power(2).at[layout.probabilities].set(0.0)
+        event += _RIVAL_VISITS * stay * unit * gap.at[layout.spreads].power(2).at[layout.probabilities].set(0.0)
         count = math.prod(standard.shape[:2])
         # For a Gaussian posterior the controls leave only rounding.
         unseen = (tails + event) / count + 1e-8 * unit.at[self._evidence].set(0.01)

@@ -1,5 +1,6 @@
 """Each sampling method on a model at one prior. blackjax is imported on demand, as built-in models do without it."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +13,7 @@ from priorscope.engine.question import Question
 from priorscope.numerics.batching import bounded_map
 from priorscope.numerics.chains import Draws, Effort, with_gradients
 from priorscope.numerics.gaussian import Gaussian
-from priorscope.numerics.gibbs import sample_gibbs
+from priorscope.numerics.gibbs import STAY, sample_gibbs
 from priorscope.numerics.laplace import Start, laplace_start, scatter
 from priorscope.numerics.mixture import Mixture, Proposal
 from priorscope.numerics.seeding import as_key
@@ -63,31 +64,32 @@ class Posterior:
     def gibbs(self, pathwise: Question | None) -> Draws:
         density, space, data, theta = self._density, self._model.space, self._data, self._job.theta
 
-        def run(hypers: Any) -> tuple[jax.Array, jax.Array]:
+        def run(hypers: Any) -> tuple[jax.Array, jax.Array, jax.Array | None]:
             if density.draw_posterior:
-                return density.draw_posterior(self._key, self._shape, hypers, data), jnp.array(False)
+                return density.draw_posterior(self._key, self._shape, hypers, data), jnp.array(False), None
             assert density.gibbs is not None
-            parameters, has_rival = sample_gibbs(
+            parameters, has_rival, rival = sample_gibbs(
                 density.gibbs, hypers, data, self._key, *self._shape, self._effort.thin
             )
-            return jax.vmap(jax.vmap(lambda draw: density.unconstrain(draw, hypers, data)))(parameters), has_rival
+            locate = partial(density.unconstrain, hypers=hypers, data=data)
+            return jax.vmap(jax.vmap(locate))(parameters), has_rival, None if rival is None else locate(rival)
 
         if pathwise is None:
-            tangents, (z, has_rival) = None, run(self._hypers)
+            tangents, (z, has_rival, rival) = None, run(self._hypers)
         else:
 
-            def follow(amounts: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-                z, has_rival = run(pathwise.shift(space, theta, amounts))
-                return z, (z, has_rival)
+            def follow(amounts: jax.Array) -> tuple[jax.Array, Any]:
+                found = run(pathwise.shift(space, theta, amounts))
+                return found[0], found
 
-            tangents, (z, has_rival) = jax.jacfwd(follow, has_aux=True)(jnp.zeros(len(pathwise.directions)))
+            tangents, (z, has_rival, rival) = jax.jacfwd(follow, has_aux=True)(jnp.zeros(len(pathwise.directions)))
         if density.estimated or density.costly:
             # The prior stands in, and the wall keeps its gradient out of the controls.
             draws = with_gradients(self._log_prior, z, jnp.array(True), self._footprint)
         else:
             heights = bounded_map(self._log_density, z, self._footprint)
             draws = Draws(z, heights, None, jnp.zeros(self._shape, bool), jnp.array(False))
-        return draws._replace(has_rival=has_rival, tangents=tangents)
+        return draws._replace(has_rival=has_rival, rival=rival, stay=float(STAY), tangents=tangents)
 
     def hmc(self, start: Start) -> Draws:
         from priorscope.numerics.hmc import sample_hmc
