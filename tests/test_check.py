@@ -118,6 +118,7 @@ def test_both_crossings_of_a_curve_that_is_not_monotone():
     assert_within(result.flips["s"], exact, result.flips["se"])
 
 
+@pytest.mark.slow
 def test_a_near_jump_is_located():
     result = ps.check(zoo.conflict(12), "mean(beta[x]) > 6", {"beta.scale[x]": (0.05, 1)}, bayes_factors=False)
     exact = optimize.brentq(lambda scale: zoo.exact_conflict(12, [scale])[0].mean[1] - 6, 0.4, 0.7)
@@ -142,6 +143,7 @@ def test_a_region_is_chosen_and_stated():
     assert "chosen from the derivatives" in result.paragraph()
 
 
+@pytest.mark.slow
 def test_a_chosen_region_varies_each_claims_own_prior():
     def two(y):
         numpyro.sample("y", dist.Normal(numpyro.sample("b", dist.Normal(np.zeros(2), 1.0)), np.array([1, 0.15])), obs=y)
@@ -168,6 +170,7 @@ def test_a_misspelt_option_is_named():
         ps.check(zoo.windsor(), CLAIM, BEDROOM_MEANS, tolerence=0.1)
 
 
+@pytest.mark.slow
 def test_a_bayes_factor_does_not_need_a_normalised_prior():
     model = ps.Model(
         lambda parameters, hypers: -0.5 * (parameters["theta"] / hypers["s"]) ** 2,
@@ -217,7 +220,8 @@ FLIPS = {
 }
 
 
-@pytest.mark.parametrize("case", ["windsor", *(pytest.param(case, marks=pytest.mark.slow) for case in list(FLIPS)[1:])])
+@pytest.mark.slow
+@pytest.mark.parametrize("case", FLIPS)
 def test_flip_intervals_cover(case):
     model, claim, region, column, exact = FLIPS[case]
     flips = [ps.check(model(), claim, region, bayes_factors=False, seed=seed).details() for seed in range(100, 200)]

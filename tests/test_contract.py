@@ -121,6 +121,7 @@ def assert_steins_identities(model):
     assert_within(series.mean(0), 0, mean_error(series), errors=4.5)
 
 
+@slow
 @every_model
 def test_its_sampler_agrees_with_its_density(make):
     if make in FUNNELS:

@@ -170,7 +170,12 @@ def test_a_symmetric_label_moves_both_entries():
 
 @pytest.mark.parametrize(
     ("model", "estimator"),
-    [(zoo.windsor, "score"), (zoo.windsor, "pathwise"), (zoo.windsor, "plain"), (zoo.windsor_numpyro, "score")],
+    [
+        (zoo.windsor, "score"),
+        (zoo.windsor, "pathwise"),
+        pytest.param(zoo.windsor, "plain", marks=pytest.mark.slow),
+        (zoo.windsor_numpyro, "score"),
+    ],
 )
 def test_every_kind_of_statistic_against_quadrature(model, estimator):
     value, jacobian = zoo.exact_every_kind()
@@ -181,6 +186,7 @@ def test_every_kind_of_statistic_against_quadrature(model, estimator):
     assert result["scaled_mcse"].median() < 0.02
 
 
+@pytest.mark.slow
 def test_the_two_estimators_agree_on_the_demand_system():
     statistics = ["mean(price_elasticity)", "sd(expenditure_elasticity)", "mean(Sigma)"]
     score, pathwise = (

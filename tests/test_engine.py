@@ -135,6 +135,7 @@ def test_posterior_function_composes_with_jit_vmap_grad_and_optax():
 
 
 @jax.enable_x64(True)
+@pytest.mark.slow
 def test_posterior_function_gives_the_derivatives_of_sensitivity():
     model, statistic = zoo.zellner(), "mean(beta[invest_ge,value_ge])"
     slopes = jax.jacrev(ps.posterior_function(model, statistic, draws=2048))(model.prior)

@@ -57,6 +57,7 @@ def test_errors_cover(make, method):
     assert np.mean([abs(run["log_evidence"] - truth) < 2 * run["mcse"] for run in runs]) >= 0.88
 
 
+@pytest.mark.slow
 def test_savage_dickey_gives_koops_odds():
     for term, odds in ODDS.items():
         found = ps.evidence(zoo.windsor(), "savage-dickey", at={f"beta[{term}]": 0}).data
@@ -73,6 +74,7 @@ def test_savage_dickey_conditions_a_conjugate_prior_on_the_restriction():
     assert_within(found["log_evidence"], ps.evidence(given).data["log_evidence"].item(), found["mcse"], errors=3)
 
 
+@pytest.mark.slow
 def test_savage_dickey_on_the_only_parameter():
     found = ps.evidence(zoo.beta_binomial(), at={"p": 0.5}).data
     assert_within(found["log_bayes_factor"], stats.beta.logpdf(0.5, 3, 2), found["log_bayes_factor_mcse"])
@@ -133,6 +135,7 @@ def test_a_shared_label_moves_every_model_and_an_own_one_refines_it():
     np.testing.assert_array_equal(both.models["small"].prior["beta.scale"], zoo.rivals()["small"].prior["beta.scale"])
 
 
+@pytest.mark.slow
 def test_empirical_bayes_inside_and_on_a_bound():
     """The evidence of one observation y under Normal(m, s) peaks at s² = (y - m)² - 1, or at 0."""
     inside = ps.empirical_bayes(zoo.normal_mean(), "s")
@@ -182,6 +185,7 @@ def test_a_prior_without_its_constant_is_refused():
         ps.sweep(models, {"theta.scale": [100.0]})
 
 
+@pytest.mark.slow
 def test_a_hyperprior_turns_a_fixed_scale_into_the_eight_schools():
     def centred():
         theta = numpyro.sample("theta", dist.Normal(numpyro.sample("mu", dist.Normal(0, 5)), 3.0).expand([8]))

@@ -47,6 +47,7 @@ def test_the_jacobian_of_arviz_draws():
     assert_derivative(result, "mean(theta)", "s", 1.0)
 
 
+@pytest.mark.slow
 def test_a_loaded_fit_with_its_model(tmp_path):
     fit, statistic = ps.fit(zoo.demand(), draws=512), "mean(price_elasticity[a,b])"
     loaded, fresh = (
@@ -72,6 +73,7 @@ def test_chains_that_disagree_are_unresolved():
     assert not ps.sensitivity(draws, model=zoo.normal_mean()).converged
 
 
+@pytest.mark.slow
 def test_a_power_leaves_the_transform_alone():
     result = ps.power_scaling(mcmc(), "mean(rate)")
     # The posterior is Gamma(1 + a + 3b, a + b) under powers a and b.
@@ -90,6 +92,7 @@ def test_power_scaling_does_not_depend_on_centring():
     assert "z.power" in zoo.eight_schools().with_powers(["tau", "z"]).space.labels
 
 
+@pytest.mark.slow
 def test_a_power_of_the_likelihood_has_no_bayes_factor():
     (flip,) = (
         ps.check(zoo.normal_mean().with_powers(), "mean(theta) > 0.5", {"likelihood.power": (0.1, 2)})

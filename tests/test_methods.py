@@ -46,6 +46,7 @@ def test_auto_turns_to_smc_and_weighs_two_modes():
     assert_within((fit.draws["posterior"]["theta"] > 0).mean(), exact()[1], 0.5 / 2048**0.5)
 
 
+@pytest.mark.slow
 def test_smc_with_zero_likelihood_on_half_the_prior():
     model, exact = peaks([1], [1.0], edge=-1e-9)
     found = ps.sweep(model, {"theta.scale": [5.0]}, STATISTICS, method="smc").data

@@ -61,6 +61,7 @@ def tiny(components=2, order="mean"):
     return ps.models.mixture("y ~ 1", {"y": TINY}, components, PRIOR, order=order)
 
 
+@pytest.mark.slow
 def test_the_evidence_and_jacobian_match_a_sum_over_allocations():
     found = ps.sensitivity(tiny(), ["log_evidence", "mean(mu[0])"], draws=32768).data
     assert found["ok"]

@@ -127,6 +127,7 @@ def test_a_check_finds_the_skew_in_house_prices():
     assert not extreme[["mean(price)", "sd(price)"]].any()
 
 
+@pytest.mark.slow
 def test_a_model_from_functions_simulates_and_samples_its_prior():
     model = ps.Model(
         lambda parameters, hypers: dist.Gamma(3.0, hypers["rate"]).log_prob(parameters["mean"]),

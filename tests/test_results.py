@@ -111,7 +111,8 @@ def test_a_level_on_a_log_axis_loses_only_its_labels_width():
         figure = surface.plot("contour", STATISTICS[0], levels={STATISTICS[0]: [level]})
         axes = figure.axes[0]
         (line,) = (each for each in axes.collections if list(each.levels) == [level])
-        (label,), drawn = axes.texts, axes.transData.transform(line.get_paths()[0].vertices)
+        (label,) = (each for each in axes.texts if each.get_text() == str(level))
+        drawn = axes.transData.transform(line.get_paths()[0].vertices)
         whole = axes.transData.transform(surface.level_set(level, STATISTICS[0]).iloc[:, :2].to_numpy())
         assert np.linalg.norm(whole[:, None] - drawn, axis=-1).min(1).max() < label.get_window_extent().size.max()
 

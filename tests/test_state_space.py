@@ -350,6 +350,7 @@ def test_a_forecast_has_a_fan_chart():
     assert [axes.get_title("left") for axes in figure.axes] == ["volume"]
 
 
+@pytest.mark.slow
 def test_a_loaded_fit_plots_its_states_over_the_dates(tmp_path):
     fit = ps.load(ps.fit(latent.nile(), draws=500).save(tmp_path / "fit.nc"))
     (axes,) = fit.plot("path").axes

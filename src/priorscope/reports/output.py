@@ -100,8 +100,17 @@ def _swap(steps: list[tuple[Path, Path | None]], spare: Path) -> None:
         raise
 
 
+def _is_there(path: Path) -> bool:
+    """Unlike ``exists``, it lets through the error of a name that is too long."""
+    try:
+        path.lstat()
+    except FileNotFoundError, NotADirectoryError:
+        return False
+    return True
+
+
 def _require_writable(place: Path, folder: Path) -> None:
-    existing = next(path for path in (place, *place.parents) if path.exists() or path.is_symlink())
+    existing = next(path for path in (place, *place.parents) if _is_there(path))
     if not existing.is_dir():
         raise ValueError(f"Cannot write a report to {folder}: {existing} is not a folder. Choose another folder.")
     if not os.access(existing, os.W_OK | os.X_OK):

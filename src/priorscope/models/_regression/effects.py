@@ -50,7 +50,11 @@ def read_effects(equation: Equation, frame: pd.DataFrame) -> tuple[tuple[str, ..
     levels: list[tuple[np.ndarray, list[int], list[int]]] = []
     pairs: list[tuple[int, int | None]] = []
     count = 0
-    for variable in sorted(spec.required_variables & spec.variable_indices.keys(), key=spec.variable_indices.get):
+    # Variables that enter the same terms go in the data's order.
+    used = sorted(
+        spec.required_variables & spec.variable_indices.keys(), key=lambda each: frame.columns.get_loc(show_names(each))
+    )
+    for variable in sorted(used, key=spec.variable_indices.get):
         name, terms = show_names(variable), spec.variable_indices[variable]
         if equation.relative.intersection(spec.column_names[at] for at in terms):
             continue
