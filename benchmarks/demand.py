@@ -97,7 +97,9 @@ def baseline():
     )
     locs = np.tile(loc, (TIMED_FITS, 1))
     locs[:, [5, 8, 10, 14, 16]] = LOW + (HIGH - LOW) * PROBES[:TIMED_FITS]
-    refits = refitter(model, lambda draws: draws["free"].mean(0))
+    # With XLA's YNNPACK products, this program leaks 400 MB a second (jaxlib 0.12.2).
+    plain_products = {"xla_cpu_experimental_ynn_fusion_type": ""}
+    refits = refitter(model, lambda draws: draws["free"].mean(0), compiler_options=plain_products)
     arguments = [(shares[:, :4], x, each, scale) for each in locs]
     refits(arguments)
     yield {}

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 WARMUP, DRAWS = 500, 4000
 
 
-def refitter(model, summarise, with_arguments=False, **options):
+def refitter(model, summarise, with_arguments=False, compiler_options=None, **options):
     """``refits(list of the model's argument tuples)``, which gives ``summarise(draws)`` for each.
 
     ``with_arguments`` passes the seed and that tuple to ``summarise`` too.
@@ -25,7 +25,7 @@ def refitter(model, summarise, with_arguments=False, **options):
         return summarise(mcmc.get_samples(), *((seed, args) if with_arguments else ()))
 
     def refits(arguments):
-        compiled = refit.lower(0, *arguments[0]).compile()
+        compiled = refit.lower(0, *arguments[0]).compile(compiler_options)
         with threadpool_limits(1), ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
             return np.array(list(pool.map(lambda at: np.asarray(compiled(at, *arguments[at])), range(len(arguments)))))
 
