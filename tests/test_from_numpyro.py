@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 import pytest
 import zoo
 from numpyro.contrib.control_flow import scan
@@ -188,6 +189,19 @@ def test_the_ranges_of_keyword_hyperparameters_are_inferred():
         (-np.inf, np.inf),
         (0, np.inf),
     ]
+
+
+@pytest.mark.parametrize(
+    "law",
+    [lambda b, x: dist.Normal(b * x), lambda b, x: dist.Normal(b, x), lambda b, x: dist.Normal(b * jnp.log(x))],
+    ids=["product", "scale", "function"],
+)
+def test_a_series_that_jax_cannot_compute_with_is_named(law):
+    def model(x, y):
+        numpyro.sample("y", law(numpyro.sample("b", dist.Normal(0, 1)), x), obs=y)
+
+    with pytest.raises(TypeError, match=r"pandas object: args\[0\]\. Pass arrays"):
+        ps.from_numpyro(model, (pd.Series([1.0, 2.0]), np.ones(2)))
 
 
 def test_a_factor_is_prior_unless_it_reads_data():

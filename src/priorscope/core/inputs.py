@@ -1,7 +1,8 @@
 """A user's data: which parts become arguments of compiled programs, which are not finite, and their hash."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import jax
@@ -41,6 +42,26 @@ def with_traced_data[T](tree: Any, build: Callable[[list[np.ndarray], Rebuild], 
         return build([leaves[at] for at in places], rebuild)
     except _NEEDS_VALUES:
         return build([], rebuild)
+
+
+@contextmanager
+def blaming_pandas(**trees: Any) -> Iterator[None]:
+    """If JAX cannot trace the block, name the pandas objects in ``trees``, as its own message does not."""
+    try:
+        yield
+    except TypeError as error:
+        names = [
+            f"{root}{jax.tree_util.keystr(path)}"
+            for root, tree in trees.items()
+            for path, leaf in jax.tree.leaves_with_path(tree)
+            if hasattr(leaf, "iloc")
+        ]
+        if not names or not (isinstance(error, jax.errors.TracerArrayConversionError) or "pandas" in str(error)):
+            raise
+        raise TypeError(
+            f"JAX cannot trace the model, perhaps because it computes with a pandas object: {', '.join(names)}. "
+            "Pass arrays, as from .to_numpy()."
+        ) from error
 
 
 def fingerprint(tree: Any) -> str:

@@ -23,7 +23,7 @@ from priorscope.core.definition import (
 )
 from priorscope.core.density import Arrays
 from priorscope.core.hypers import REAL, Domain, as_floats
-from priorscope.core.inputs import Rebuild, fingerprint, non_finite, with_traced_data
+from priorscope.core.inputs import Rebuild, blaming_pandas, fingerprint, non_finite, with_traced_data
 from priorscope.core.labels import Pattern, unknown
 from priorscope.core.model import Model
 from priorscope.core.numpyro_import.arguments import arguments_of, moment
@@ -80,7 +80,8 @@ def from_numpyro(
         program = Program(fn, rebuild, tuple(keywords))
         return program, arrays, _survey(program, keywords, arrays)
 
-    program, data, survey = with_traced_data((tuple(args), kwargs), build)
+    with blaming_pandas(args=args, kwargs=kwargs):
+        program, data, survey = with_traced_data((tuple(args), kwargs), build)
     excluded = [exclude] if isinstance(exclude, str) else list(exclude)
     for kind, names, known in (
         ("site in exclude:", excluded, survey.shapes),
@@ -96,7 +97,8 @@ def from_numpyro(
     prior = found | keywords
     bad_data = non_finite(tuple(args), "args") or non_finite(kwargs, "kwargs")
     try:
-        check_start(density, (start, prior, data), bad_data, "")
+        with blaming_pandas(args=args, kwargs=kwargs):
+            check_start(density, (start, prior, data), bad_data, "")
     except ValueError as error:
         raise ValueError(f"{str(error).strip()} {_blame(program, survey.start, prior, data)}".strip()) from None
 
