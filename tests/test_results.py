@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 
 import priorscope as ps
 from priorscope.cli.main import app
+from priorscope.plots.manifold import Slice, plot_slices
 
 STATISTICS = ["mean(beta[bedrooms])", "sd(beta[bedrooms])"]
 MAKERS = {
@@ -121,6 +122,14 @@ def test_a_level_on_a_log_axis_loses_only_its_labels_width():
 def test_a_constant_surface_has_one_tick(kind):
     figure = ps.manifold(zoo.windsor(), zoo.BEDROOMS, ["P(beta[bathrooms] > -1000000)"]).plot(kind)
     assert figure.axes[-1].get_yticks().tolist() == [1.0]
+
+
+@pytest.mark.parametrize(("se", "flat"), [(1e-4, True), (1e-10, False)])
+def test_a_range_within_the_error_has_no_contours(se, flat):
+    grid, value = np.tile(np.arange(3.0), (2, 1)), 1 - 1e-8 * np.arange(9.0).reshape(3, 3)
+    errors, resolved = np.full((3, 3), se), np.ones((3, 3), bool)
+    piece = Slice("P(a > 0)", "xy", grid, [False] * 2, value, errors, resolved, np.ones(2), None, {}, None, [])
+    assert (len(plot_slices([piece], "contour", True).axes[-1].get_yticks()) == 1) == flat
 
 
 def test_labels_stay_text_in_figures(tmp_path):

@@ -77,8 +77,10 @@ def _curve(axes: Any, piece: Slice) -> None:
 def _filled(axes: Any, piece: Slice, alpha: float) -> Any:
     low, high = np.nanpercentile(piece.value, [0, 100]) if np.isfinite(piece.value).any() else (0.0, 1.0)
     # A constant, such as a probability of 1 throughout, has no range to divide: it gets one band and one tick.
-    flat = np.isclose(low, high, rtol=1e-12, atol=0)
-    band = low + np.array([-1, 1]) * (abs(low) or 1.0)
+    # So does a range within the usual numerical error, whose contours would be those of noise.
+    errors = piece.se[np.isfinite(piece.se)]
+    flat = np.isclose(low, high, rtol=1e-12, atol=np.median(errors) if errors.size else 0)
+    band = np.array([low, high]) + np.array([-1, 1]) * (abs(low) or 1.0)
     levels = band if flat else MaxNLocator(14, steps=[1, 2, 5, 10]).tick_values(low, high)
     filled = axes.contourf(*piece.grid, np.ma.masked_invalid(piece.value), levels, cmap="viridis", alpha=alpha)
     axes.figure.colorbar(filled, ax=axes, pad=0.02, ticks=[low] if flat else None).formatter.set_useOffset(False)
