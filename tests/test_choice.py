@@ -202,10 +202,11 @@ def test_a_share_is_a_quantity():
 @slow
 @pytest.mark.parametrize("unit", [3, 99])
 def test_known_units_use_their_partworths_and_new_ones_the_population(unit):
-    _, fit, _ = conjoint()
+    _, fit, held = conjoint()
+    age = held.groupby("id")["age"].first().get(unit, 0.9)
     own = fit.draws["posterior"]["beta"].values.reshape(-1, 40, 3)[:, 3:4]
     counted = simulated_shares(fit, own if unit == 3 else new_units(fit, np.full(40, 0.9)), 40 if unit == 3 else 1)
-    found = ps.predict(fit, MARKET.assign(id=unit, task=0, age=0.9)).data
+    found = ps.predict(fit, MARKET.assign(id=unit, task=0, age=age)).data
     assert_within(found["mean"], counted.mean(0)[:3], stats.sem(counted)[:3])
     assert_within(found["predictions"].mean("draw"), found["mean"].values, stats.sem(found["predictions"].values))
 
