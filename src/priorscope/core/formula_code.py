@@ -91,7 +91,7 @@ def _fixed_code(code: str, frame: pd.DataFrame) -> str:
             return None
         if (array := np.asarray(value)).dtype.kind not in "biuf" or not np.isfinite(array).all():
             return None
-        return f"np.array({np.asarray(value).tolist()})" if np.ndim(value) else repr(np.asarray(value).item())
+        return f"np.array({array.tolist()})" if array.ndim else repr(array.item())
 
     class Fix(ast.NodeTransformer):
         def visit(self, node: ast.AST) -> ast.AST:

@@ -68,8 +68,7 @@ def one_blas_thread() -> Iterator[None]:
 def compiler_options(*, hot: bool) -> dict[str, Any]:
     """XLA options for a program that runs many times (``hot``) or once.
 
-    On CPU, LLVM's level 1 compiles our loops in half the time of the default and runs them as fast. One LLVM module
-    for the whole program saves about 40% more.
+    On CPU, LLVM's level 1 and one module for the whole program compile a little faster, and our loops run as fast.
     """
     if jax.default_backend() != "cpu":
         return {}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from priorscope.core.checks import flag
-from priorscope.core.columns import coefficient_prior, column_spread
+from priorscope.core.columns import default_coefficient_prior
 from priorscope.core.frames import Equation, as_frame, read_formula, row_names
 from priorscope.core.hypers import Domain
 from priorscope.core.labels import Block, unknown
@@ -74,7 +74,7 @@ def frontier(
     typical = within or (variance / 10 if noise.is_conjugate else variance)
     beta, names = Block("beta", (tuple(equation.terms),)), row_names(frame.index) if groups is None else groups.names
     defaults = [
-        *normal_prior(beta, *coefficient_prior(x, y.mean(), column_spread(y), 10.0)),
+        *normal_prior(beta, *default_coefficient_prior(y, x)),
         *noise.defaults(typical),
         (Block("median_efficiency"), Domain(0.0, 1.0), _MEDIAN_EFFICIENCY),
         (Block("sigma_u.concentration"), Domain(low=(law.power - 1) / 2), 1.0),
